@@ -1,0 +1,1 @@
+"""From feature files and label tables to a cohort that is ready to train on."""

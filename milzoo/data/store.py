@@ -1,0 +1,135 @@
+"""The tiles of a cohort, packed into files that every worker maps into memory."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+_INDEX = "index.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """One bag on its way into a store. Each optional array is given for every bag or for none.
+
+    Attributes:
+        features: (tiles, width), float16 or float32, the same for every bag.
+        coords: (tiles, 2), at the cohort's working scale.
+        slides: (tiles,): which of the bag's slides each tile is from.
+        labels: (tiles,): each tile's class, or -1 where it is not known.
+    """
+
+    features: NDArray[Any]
+    coords: NDArray[Any] | None = None
+    slides: NDArray[Any] | None = None
+    labels: NDArray[Any] | None = None
+
+
+class FeatureStore:
+    """A folder of flat arrays. It is a cache: deleting it loses nothing.
+
+    Attributes:
+        digest: A hash of the values, whatever files and float type they came in.
+        offsets: (bags + 1,): bag `i` owns rows `offsets[i]` to `offsets[i + 1]` of each array.
+    """
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+        index = json.loads((folder / _INDEX).read_bytes())
+        self.digest: str = index["digest"]
+        self.pitch: float | None = index["pitch"]
+        self.sizes: NDArray[np.int64] = np.array(index["sizes"], dtype=np.int64)
+        self.offsets: NDArray[np.int64] = np.concatenate([[0], self.sizes.cumsum()])
+        self._layout: dict[str, tuple[str, list[int]]] = index["layout"]
+
+    def __reduce__(self) -> tuple[type[FeatureStore], tuple[Path]]:
+        """Travel to a worker as a path, not as a copy of the data."""
+        return FeatureStore, (self.folder,)
+
+    @classmethod
+    def write(cls, folder: Path, bags: Iterable[Tiles], pitch: float | None) -> FeatureStore:
+        """Pack `bags` into a new `folder`, holding one at a time. On an error, leave nothing."""
+        folder.mkdir(parents=True)
+        try:
+            index = _pack(folder, bags, pitch)
+            (folder / _INDEX).write_text(json.dumps(index))
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+        return cls(folder)
+
+    @cached_property
+    def features(self) -> NDArray[Any]:
+        return self._map("features")
+
+    @cached_property
+    def coords(self) -> NDArray[np.float32] | None:
+        return self._map("coords") if "coords" in self._layout else None
+
+    @cached_property
+    def slides(self) -> NDArray[np.int64] | None:
+        return self._map("slides") if "slides" in self._layout else None
+
+    @cached_property
+    def tile_labels(self) -> NDArray[np.int16] | None:
+        return self._map("labels") if "labels" in self._layout else None
+
+    @property
+    def width(self) -> int:
+        return self._layout["features"][1][0]
+
+    def moments(self, bags: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each feature's mean and standard deviation over the tiles of `bags`."""
+        share = self.sizes[bags, None] / self.sizes[bags].sum()
+        means, variances = self._map("moments")[bags].transpose(1, 0, 2)
+        mean = (share * means).sum(0)
+        return mean, np.sqrt((share * (variances + (means - mean) ** 2)).sum(0))
+
+    def _map(self, name: str) -> NDArray[Any]:
+        dtype, row = self._layout[name]
+        # Copy-on-write, because torch will not wrap an array that is read-only.
+        return np.asarray(np.memmap(self.folder / name, dtype, mode="c")).reshape(-1, *row)
+
+
+def _pack(folder: Path, bags: Iterable[Tiles], pitch: float | None) -> dict[str, Any]:
+    digest = xxhash.xxh3_128(repr(pitch and float(pitch)).encode())
+    sizes: list[int] = []
+    layout: dict[str, tuple[str, tuple[int, ...]]] = {}
+    with ExitStack() as stack:
+        files = {}
+        for bag in bags:
+            values = bag.features.astype(np.float32, order="C", copy=False)
+            content = {"features": values} | {
+                name: np.ascontiguousarray(array, dtype)
+                for name, array, dtype in [
+                    ("coords", bag.coords, np.float32),
+                    ("slides", bag.slides, np.int64),
+                    ("labels", bag.labels, np.int16),
+                ]
+                if array is not None
+            }
+            for name, array in content.items():
+                digest.update(f"{name}{array.shape}".encode())
+                digest.update(array.data)
+            moments = [values.mean(0, dtype=np.float64), values.var(0, dtype=np.float64)]
+            arrays = content | {"features": bag.features, "moments": np.array([moments])}
+            rows = {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()}
+            if not sizes:
+                layout = rows
+                files = {name: stack.enter_context((folder / name).open("wb")) for name in rows}
+            if rows != layout:
+                raise ValueError(f"Bag {len(sizes)} is laid out as {rows}, the first as {layout}.")
+            for name, array in arrays.items():
+                files[name].write(np.ascontiguousarray(array).data)
+            sizes.append(len(values))
+    return {"digest": digest.hexdigest(), "pitch": pitch, "sizes": sizes, "layout": layout}

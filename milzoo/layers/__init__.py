@@ -1,0 +1,1 @@
+"""Building blocks of poolers and models."""

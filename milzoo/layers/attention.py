@@ -1,0 +1,27 @@
+"""The attention network of Ilse, Tomczak and Welling (2018)."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+
+class AttentionScores(nn.Module):
+    """Attention logits: (tiles, in_features) -> (tiles, heads).
+
+    a = w tanh(V x), or gated, a = w (tanh(V x) * sigmoid(U x)). Every layer has a bias.
+    """
+
+    __call__: Callable[[Tensor], Tensor]
+
+    def __init__(self, in_features: int, hidden: int, gated: bool = False, heads: int = 1):
+        super().__init__()
+        self.v = nn.Linear(in_features, hidden)
+        self.u = nn.Linear(in_features, hidden) if gated else None
+        self.w = nn.Linear(hidden, heads)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.v(x).tanh_()
+        if self.u is not None:
+            hidden = hidden * self.u(x).sigmoid_()
+        scores: Tensor = self.w(hidden)
+        return scores

@@ -1,0 +1,121 @@
+"""The interface that every pooler implements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from milzoo.bags import Bags
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What a pooler makes of a batch.
+
+    Attributes:
+        embedding: (bags, out_features).
+        scores: (tiles,) or (tiles, classes). Comparable across bags: logits, not softmax weights.
+        logits: (bags, classes), from a pooler that classifies by itself and needs no head.
+        extras: Whatever the pooler's own `losses` and `diagnostics` need.
+    """
+
+    embedding: Tensor
+    scores: Tensor | None = None
+    logits: Tensor | None = None
+    extras: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a pooler's own losses may know.
+
+    Attributes:
+        labels: (bags,) class indices. Of two classes, 1 is the positive one.
+        bags: The batch that was pooled.
+        negative_class: The class that means "nothing present", if the cohort has one.
+    """
+
+    labels: Tensor
+    bags: Bags
+    negative_class: int | None = None
+
+
+class Pooler(nn.Module):
+    """Turns each bag of tiles into one vector.
+
+    Override `pool` to handle one bag at a time, or `forward` to handle a packed batch, which is
+    faster. The arguments of `__init__` after the first two are the pooler's options.
+    """
+
+    needs_coords: ClassVar[bool] = False
+    """Whether the pooler cannot run without tile coordinates."""
+
+    order_dependent: ClassVar[bool] = False
+    """Whether the method, by design, gives another result when the tiles are reordered."""
+
+    pool: Callable[..., Tensor | Pooled]
+    """`pool(tiles)`, or with `needs_coords` `pool(tiles, coords)`: one bag's vector, or a `Pooled`
+    whose `embedding` and `logits` are vectors."""
+
+    __call__: Callable[[Bags], Pooled]
+
+    def __init__(self, in_features: int, num_classes: int, out_features: int | None = None):
+        super().__init__()
+        self.in_features = in_features
+        self.num_classes = num_classes
+        self.out_features = in_features if out_features is None else out_features
+
+    def forward(self, bags: Bags) -> Pooled:
+        if not hasattr(self, "pool"):
+            raise NotImplementedError(f"{type(self).__name__} defines neither pool nor forward")
+        results = [
+            self.pool(bag.features, _slides_apart(bag))
+            if self.needs_coords
+            else self.pool(bag.features)
+            for bag in bags
+        ]
+        return _join([r if isinstance(r, Pooled) else Pooled(r) for r in results])
+
+    def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
+        """Named scalars, already weighted, that training adds to the bag loss."""
+        return {}
+
+    def diagnostics(self, pooled: Pooled, bags: Bags) -> dict[str, Tensor]:
+        """Named (bags,) figures that a trial averages over its test part and records."""
+        return {}
+
+    def start_epoch(self, epoch: int) -> None:
+        """Called before each training epoch, counted from 0."""
+
+    @classmethod
+    def search_space(cls, pitch: float | None) -> dict[str, Sequence[float]]:
+        """The values of each option that a sweep tries when none are given."""
+        return {}
+
+
+def _slides_apart(bag: Bags) -> Tensor:
+    """One bag's coordinates, with tiles of different slides further apart than any on one."""
+    if bag.coords is None:
+        raise ValueError("This pooler needs tile coordinates, and the bags have none.")
+    if bag.slides is None:
+        return bag.coords
+    gap = 4 * (bag.coords.max() - bag.coords.min() + (bag.pitch or 1))
+    return bag.coords + torch.stack([bag.slides * gap, torch.zeros_like(bag.slides)], dim=1)
+
+
+def _join(bags: Sequence[Pooled]) -> Pooled:
+    scores = [bag.scores for bag in bags if bag.scores is not None]
+    logits = [bag.logits.reshape(-1) for bag in bags if bag.logits is not None]
+    return Pooled(
+        torch.stack([bag.embedding.reshape(-1) for bag in bags]),
+        torch.cat(scores) if scores else None,
+        torch.stack(logits) if logits else None,
+        {
+            name: torch.cat([torch.atleast_1d(bag.extras[name]) for bag in bags])
+            for name in bags[0].extras
+        },
+    )

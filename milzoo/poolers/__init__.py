@@ -1,0 +1,1 @@
+"""One file per method. The registry imports every module here."""

@@ -1,0 +1,90 @@
+"""Reductions over the tiles of each bag.
+
+Each function takes `values` with one row per tile, (tiles,) or (tiles, width), and the `Bags` that
+say which rows belong together. Results are at least float32, since sums over thousands of tiles
+overflow or stall in half precision.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from milzoo.bags import Bags
+
+
+def _wide(values: Tensor) -> Tensor:
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+def _per_row(vector: Tensor, values: Tensor) -> Tensor:
+    return vector if values.ndim == 1 else vector[:, None]
+
+
+def spread(values: Tensor, bags: Bags) -> Tensor:
+    """Give each tile its bag's row: (bags, ...) -> (tiles, ...)."""
+    return values.index_select(0, bags.index)
+
+
+def sum(values: Tensor, bags: Bags) -> Tensor:
+    values = _wide(values)
+    if len(bags) == 1:
+        return values.sum(0, keepdim=True)
+    return values.new_zeros(len(bags), *values.shape[1:]).index_add_(0, bags.index, values)
+
+
+def mean(values: Tensor, bags: Bags) -> Tensor:
+    return sum(values, bags) / _per_row(bags.counts, values)
+
+
+def weighted_sum(values: Tensor, weights: Tensor, bags: Bags) -> Tensor:
+    """The sum of `weights[i] * values[i]` over each bag, without storing the products.
+
+    (tiles, width) and (tiles,) -> (bags, width).
+    """
+    if len(bags) == 1:
+        return _wide(weights[None].to(values.dtype) @ values)
+    values = _wide(values)
+    rows = torch.arange(values.shape[0], device=values.device)
+    return F.embedding_bag(
+        rows, values, bags.offsets[:-1], mode="sum", per_sample_weights=weights.to(values.dtype)
+    )
+
+
+def argmax(values: Tensor, bags: Bags) -> Tensor:
+    """The row of the whole batch at which each bag, in each column, has its largest value."""
+    within = torch.stack([bag.max(0).indices for bag in values.detach().split(bags.sizes)])
+    return within + _per_row(bags.offsets[:-1], values)
+
+
+def max(values: Tensor, bags: Bags) -> Tensor:
+    # Through the winning rows, so that the backward pass compares nothing again.
+    return _wide(values.gather(0, argmax(values, bags)))
+
+
+def _shifted_exp(values: Tensor, bags: Bags) -> tuple[Tensor, Tensor]:
+    """`exp(values - peak)` and each bag's `peak`, which keeps the exponential in range."""
+    values = _wide(values)
+    peak = torch.segment_reduce(values.detach(), "max", offsets=bags.offsets, unsafe=True)
+    return (values - spread(peak, bags)).exp(), peak
+
+
+def softmax(values: Tensor, bags: Bags) -> Tensor:
+    """Weights that sum to one over each bag, in the shape of `values`."""
+    if len(bags) == 1:
+        return _wide(values).softmax(0)
+    exp, _ = _shifted_exp(values, bags)
+    return exp / spread(sum(exp, bags), bags)
+
+
+def log_mean_exp(values: Tensor, bags: Bags) -> Tensor:
+    exp, peak = _shifted_exp(values, bags)
+    return mean(exp, bags).log() + peak
+
+
+def top_k(values: Tensor, bags: Bags, k: int) -> Tensor:
+    """A mask, in the shape of `values`, of each bag's `k` largest: all of a smaller bag."""
+    order = values.detach().argsort(dim=0, descending=True, stable=True)
+    order = order.gather(0, bags.index[order].argsort(dim=0, stable=True))
+    rank = torch.arange(values.shape[0], device=values.device) - spread(bags.offsets, bags)
+    chosen = _per_row(rank < k, values).expand_as(order)
+    return torch.empty_like(order, dtype=torch.bool).scatter_(0, order, chosen)

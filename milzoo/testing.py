@@ -1,0 +1,211 @@
+"""The contract that every pooler must meet, as checks that explain their failures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from milzoo.bags import Bags
+from milzoo.pooler import Pooled, Pooler, Targets
+from milzoo.registry import create_pooler
+
+_PITCH = 256.0
+
+
+class ContractError(AssertionError):
+    """A pooler broke the contract."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A pooler and the kind of data to check it on."""
+
+    spec: str
+    in_features: int = 24
+    num_classes: int = 2
+    coords: bool = True
+
+    def pooler(self, training: bool = False) -> Pooler:
+        """The pooler, nudged off its initial weights, which can hide a fault behind zeros."""
+        torch.manual_seed(0)
+        pooler = create_pooler(self.spec, self.in_features, self.num_classes)
+        with torch.no_grad():
+            for parameter in pooler.parameters():
+                parameter += 0.02 * torch.randn_like(parameter)
+        pooler.start_epoch(0)
+        return pooler.train(training)
+
+    def bags(self, *sizes: int) -> Bags:
+        """Random bags whose tiles lie on one and the same small grid."""
+        random = torch.Generator().manual_seed(1)
+        features = [torch.randn(size, self.in_features, generator=random) for size in sizes]
+        cells = [torch.randperm(64, generator=random)[:size] for size in sizes]
+        coords = [_PITCH * torch.stack([cell % 8, cell // 8], dim=1) for cell in cells]
+        return Bags.from_list(features, coords, _PITCH) if self.coords else Bags.from_list(features)
+
+
+def check_shapes(case: Case) -> None:
+    """The outputs have the declared shapes."""
+    pooler, bags = case.pooler(), case.bags(7, 30, 12)
+    pooled = pooler(bags)
+    if not isinstance(pooled, Pooled):
+        raise ContractError(f"forward returns a {type(pooled).__name__}, not a milzoo.Pooled.")
+    tiles, classes = len(bags.features), case.num_classes
+    for name, tensor, shapes, meaning in [
+        ("embedding", pooled.embedding, [(3, pooler.out_features)], "(bags, self.out_features)"),
+        ("scores", pooled.scores, [(tiles,), (tiles, classes)], "(tiles,) or (tiles, classes)"),
+        ("logits", pooled.logits, [(3, classes)], "(bags, classes)"),
+    ]:
+        if tensor is not None and tuple(tensor.shape) not in shapes:
+            raise ContractError(
+                f"The shape of `{name}` is {tuple(tensor.shape)} and must be {meaning}, "
+                f"here {shapes[0]}."
+            )
+
+
+def check_repeatable(case: Case) -> None:
+    """The same seed gives the same result, and evaluation is not random."""
+    bags = case.bags(7, 30, 12)
+    first, second = (case.pooler(training=True)(bags) for _ in range(2))
+    _require_same(
+        _outputs(first),
+        _outputs(second),
+        "Two runs from one seed differ. Draw random numbers from torch's default generator only.",
+    )
+    pooler = case.pooler()
+    _require_same(
+        _outputs(pooler(bags)),
+        _outputs(pooler(bags)),
+        "Evaluating the same bags twice gives two results. "
+        "Use randomness, and update state, only `if self.training`.",
+    )
+
+
+def check_batch_independence(case: Case) -> None:
+    """A bag alone gives what it gives in a batch."""
+    pooler, bags = case.pooler(), case.bags(7, 30, 12)
+    alone = zip(*(_outputs(pooler(bag)) for bag in bags), strict=True)
+    _require_same(
+        [torch.cat(parts) for parts in alone],
+        _outputs(pooler(bags)),
+        "Information leaks between the bags of a batch: a bag alone gives another result than "
+        "beside others. Look for a mean, softmax or normalisation over all of `bags.features`, "
+        "and use `milzoo.segment` there, or define `pool` for one bag.",
+    )
+
+
+def check_tile_order(case: Case) -> None:
+    """The order of the tiles does not matter, unless the pooler says that it does."""
+    pooler, bags = case.pooler(), case.bags(30)
+    if pooler.order_dependent:
+        return
+    order = torch.randperm(30)
+    coords = None if bags.coords is None else bags.coords[order]
+    expected = pooler(bags)
+    if expected.scores is not None:
+        expected = replace(expected, scores=expected.scores[order])
+    _require_same(
+        _outputs(pooler(replace(bags, features=bags.features[order], coords=coords))),
+        _outputs(expected),
+        "The result changes when the tiles are reordered. If the method is meant to work so, "
+        "set `order_dependent = True` on its class.",
+    )
+
+
+def check_gradients(case: Case) -> None:
+    """A training step gives finite outputs and gradients, and leaves its input alone."""
+    _train_step(case, case.bags(7, 30, 12), "ordinary bags")
+
+
+def check_one_tile(case: Case) -> None:
+    """Bags of one tile, or a few, work."""
+    _train_step(case, case.bags(1), "a bag of one tile")
+    _train_step(case, case.bags(4, 1, 2), "bags of 4, 1 and 2 tiles")
+
+
+def check_repeated_tiles(case: Case) -> None:
+    """Tiles may share their coordinates, or their features."""
+    bags = case.bags(12, 5)
+    if bags.coords is not None:
+        _train_step(case, replace(bags, coords=0 * bags.coords), "tiles that share one position")
+    _train_step(case, bags.with_features(bags.features[:1].repeat(17, 1)), "identical tiles")
+
+
+Check: TypeAlias = Callable[[Case], None]
+
+CHECKS: tuple[Check, ...] = (
+    check_shapes,
+    check_repeatable,
+    check_batch_independence,
+    check_tile_order,
+    check_gradients,
+    check_one_tile,
+    check_repeated_tiles,
+)
+
+
+def cases(spec: str) -> list[Case]:
+    """Two classes and three; with coordinates and, if the pooler allows it, without."""
+    coords = [True] if Case(spec).pooler().needs_coords else [True, False]
+    return [Case(spec, num_classes=n, coords=given) for n, given in product((2, 3), coords)]
+
+
+def failures(*to_check: Case) -> dict[Check, str]:
+    """What each failing check has to say. Empty if the pooler meets the contract."""
+    found: dict[Check, str] = {}
+    with torch.random.fork_rng(devices=[]):
+        for check, case in product(CHECKS, to_check):
+            try:
+                check(case)
+            except ContractError as error:
+                found.setdefault(check, str(error))
+            except Exception as error:
+                found.setdefault(check, f"It raises {type(error).__name__}: {error}")
+            if check_shapes in found:  # The other checks would only say the same less clearly.
+                break
+    return found
+
+
+def check_pooler(spec: str) -> None:
+    """Raise `ContractError` unless the pooler meets the contract. For use in a plugin's tests."""
+    if found := failures(*cases(spec)):
+        raise ContractError("\n".join(found.values()))
+
+
+def _outputs(pooled: Pooled) -> list[Tensor]:
+    return [out for out in (pooled.embedding, pooled.scores, pooled.logits) if out is not None]
+
+
+def _require_same(actual: list[Tensor], expected: list[Tensor], otherwise: str) -> None:
+    for one, other in zip(actual, expected, strict=True):
+        if not torch.allclose(one, other, rtol=1e-3, atol=1e-4, equal_nan=True):
+            raise ContractError(otherwise)
+
+
+def _train_step(case: Case, bags: Bags, what: str) -> None:
+    pooler = case.pooler(training=True)
+    source = bags.features.clone().requires_grad_()
+    bags = bags.with_features(source.clone())
+    pooled = pooler(bags)
+    if not torch.equal(bags.features, source):
+        raise ContractError("The pooler changes `bags.features` in place. Work on a copy.")
+    labels = (torch.arange(len(bags)) + 1) % case.num_classes
+    terms = [pooled.embedding if pooled.logits is None else pooled.logits]
+    for negative_class in (None, 0):
+        terms += pooler.losses(pooled, Targets(labels, bags, negative_class)).values()
+    if not all(term.isfinite().all() for term in [*_outputs(pooled), *terms]):
+        raise ContractError(f"An output or a loss is NaN or infinite on {what}.")
+    loss = torch.stack([(term * torch.randn_like(term)).sum() for term in terms]).sum()
+    if loss.requires_grad:
+        loss.backward()
+    if source.grad is None:
+        raise ContractError(
+            "No gradient reaches the tiles, so the embedder cannot learn. "
+            "Look for detach(), no_grad() or a detour through NumPy."
+        )
+    gradients = [source.grad, *(p.grad for p in pooler.parameters() if p.grad is not None)]
+    if not all(gradient.isfinite().all() for gradient in gradients):
+        raise ContractError(f"A gradient is NaN or infinite on {what}.")
