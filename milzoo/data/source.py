@@ -12,6 +12,8 @@ class CohortSource(BaseModel):
     Attributes:
         features: A folder of feature files, one per slide, at any depth.
         labels: A table with a row per slide.
+        slide_table: A second table that gives each slide's patient, if `labels` has a row per
+            patient.
         splits: A file or folder of ready splits.
         split_column: A column of `labels` that says train, val or test.
         test_features: With `test_labels`, an external cohort that serves as the test part.
@@ -20,6 +22,7 @@ class CohortSource(BaseModel):
         ordered: Whether the classes are grades. This adds quadratic kappa.
         positive_class: The class that binary precision, recall and F1 are about.
         negative_class: The class that means "nothing present", such as normal tissue.
+        tumour_only: Leave out the slides whose TCGA barcode says normal tissue.
         drop: Leave out the slides that cannot be used, and say so, where the default is to stop.
         pitch: The distance between neighbouring tiles in the files' own units, for coordinates
             that lie on no grid.
@@ -30,6 +33,7 @@ class CohortSource(BaseModel):
 
     features: Path
     labels: Path
+    slide_table: Path | None = None
     slide_column: str | None = None
     label_column: str | None = None
     patient_column: str | None = None
@@ -43,6 +47,7 @@ class CohortSource(BaseModel):
     ordered: bool = False
     positive_class: str | None = None
     negative_class: str | None = None
+    tumour_only: bool = False
     drop: bool = False
     pitch: PositiveFloat | None = None
     encoder: str | None = None
