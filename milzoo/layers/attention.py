@@ -11,7 +11,7 @@ class AttentionScores(nn.Module):
     a = w tanh(V x), or gated, a = w (tanh(V x) * sigmoid(U x)). Every layer has a bias.
     """
 
-    __call__: Callable[[Tensor], Tensor]
+    __call__: Callable[..., Tensor]
 
     def __init__(self, in_features: int, hidden: int, gated: bool = False, heads: int = 1):
         super().__init__()
