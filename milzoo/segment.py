@@ -5,6 +5,8 @@ say which rows belong together. Results are at least float32, since sums over th
 overflow or stall in half precision.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -18,6 +20,11 @@ def _wide(values: Tensor) -> Tensor:
 
 def _per_row(vector: Tensor, values: Tensor) -> Tensor:
     return vector if values.ndim == 1 else vector[:, None]
+
+
+def _split(values: Tensor, bags: Bags) -> Sequence[Tensor]:
+    # Even a split into one part copies the gradient.
+    return [values] if len(bags) == 1 else values.split(bags.sizes)
 
 
 def spread(values: Tensor, bags: Bags) -> Tensor:
@@ -39,8 +46,11 @@ def mean(values: Tensor, bags: Bags) -> Tensor:
 def weighted_sum(values: Tensor, weights: Tensor, bags: Bags) -> Tensor:
     """The sum of `weights[i] * values[i]` over each bag, without storing the products.
 
-    (tiles, width) and (tiles,) -> (bags, width).
+    (tiles, width) and (tiles,) -> (bags, width), or with (tiles, heads) -> (bags, heads, width).
     """
+    if weights.ndim == 2:
+        pairs = zip(_split(weights.to(values.dtype), bags), _split(values, bags), strict=True)
+        return _wide(torch.stack([weight.T @ value for weight, value in pairs]))
     if len(bags) == 1:
         return _wide(weights[None].to(values.dtype) @ values)
     values = _wide(values)
@@ -48,6 +58,14 @@ def weighted_sum(values: Tensor, weights: Tensor, bags: Bags) -> Tensor:
     return F.embedding_bag(
         rows, values, bags.offsets[:-1], mode="sum", per_sample_weights=weights.to(values.dtype)
     )
+
+
+def dot(values: Tensor, vectors: Tensor, bags: Bags) -> Tensor:
+    """Each tile's product with its own bag's vectors.
+
+    (tiles, width) and (bags, heads, width) -> (tiles, heads).
+    """
+    return _wide(torch.cat(list(map(F.linear, _split(values, bags), vectors.to(values.dtype)))))
 
 
 def argmax(values: Tensor, bags: Bags) -> Tensor:
@@ -81,10 +99,15 @@ def log_mean_exp(values: Tensor, bags: Bags) -> Tensor:
     return mean(exp, bags).log() + peak
 
 
+def rank(values: Tensor, bags: Bags) -> Tensor:
+    """Each value's place in its bag and column, from 0 for the largest. Ties go by row."""
+    order = values.detach().argsort(dim=0, descending=True, stable=True)
+    if len(bags) > 1:
+        order = order.gather(0, bags.index[order].argsort(dim=0, stable=True))
+    places = torch.arange(values.shape[0], device=values.device) - spread(bags.offsets, bags)
+    return torch.empty_like(order).scatter_(0, order, _per_row(places, values).expand_as(order))
+
+
 def top_k(values: Tensor, bags: Bags, k: int) -> Tensor:
     """A mask, in the shape of `values`, of each bag's `k` largest: all of a smaller bag."""
-    order = values.detach().argsort(dim=0, descending=True, stable=True)
-    order = order.gather(0, bags.index[order].argsort(dim=0, stable=True))
-    rank = torch.arange(values.shape[0], device=values.device) - spread(bags.offsets, bags)
-    chosen = _per_row(rank < k, values).expand_as(order)
-    return torch.empty_like(order, dtype=torch.bool).scatter_(0, order, chosen)
+    return rank(values, bags) < k
