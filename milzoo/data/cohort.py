@@ -36,6 +36,7 @@ class Cohort:
         encoder: What made the features, if known.
         splits: The splits that came with the cohort, if any.
         notes: Sentences for the leaderboard, such as which slides were left out and why.
+        dropped: Every slide that was left out on request, with the reason.
     """
 
     store: FeatureStore
@@ -50,3 +51,4 @@ class Cohort:
     encoder: str | None = None
     splits: tuple[GivenSplit, ...] = ()
     notes: tuple[str, ...] = ()
+    dropped: tuple[tuple[str, str], ...] = ()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class CohortSource(BaseModel):
@@ -14,8 +14,9 @@ class CohortSource(BaseModel):
         labels: A table with a row per slide.
         slide_table: A second table that gives each slide's patient, if `labels` has a row per
             patient.
+        patches: CLAM's folder of tile coordinates, if it is neither in nor beside `features`.
         splits: A file or folder of ready splits.
-        split_column: A column of `labels` that says train, val or test.
+        split_column: A column of `labels` that says train, val or test, or numbers the folds.
         test_features: With `test_labels`, an external cohort that serves as the test part.
         bag: Whether each slide is a bag, or each patient's slides together.
         classes: The classes in order. Slides of any other class are an error.
@@ -24,6 +25,7 @@ class CohortSource(BaseModel):
         negative_class: The class that means "nothing present", such as normal tissue.
         tumour_only: Leave out the slides whose TCGA barcode says normal tissue.
         drop: Leave out the slides that cannot be used, and say so, where the default is to stop.
+            A patient in several parts of a given split then stays in the last: test, or val.
         pitch: The distance between neighbouring tiles in the files' own units, for coordinates
             that lie on no grid.
         encoder: What made the features, for the leaderboard.
@@ -34,6 +36,7 @@ class CohortSource(BaseModel):
     features: Path
     labels: Path
     slide_table: Path | None = None
+    patches: Path | None = None
     slide_column: str | None = None
     label_column: str | None = None
     patient_column: str | None = None
@@ -49,5 +52,5 @@ class CohortSource(BaseModel):
     negative_class: str | None = None
     tumour_only: bool = False
     drop: bool = False
-    pitch: PositiveFloat | None = None
+    pitch: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     encoder: str | None = None

@@ -1,0 +1,36 @@
+"""The usual names of a table's columns, the most telling first. Case and spacing do not matter."""
+
+import re
+
+from milzoo.data.table import Table, column_key
+
+SLIDE = (
+    *("embeddings", "slide_id", "slide", "slide_name", "filename", "file", "slide_path"),
+    *("slide_file", "wsi_id", "wsi", "wsi_name", "image_id", "image", "image_name", "bag_id"),
+    *("bag", "bag_name", "features_csv_file_path", "feature_path", "file_path", "path"),
+)
+VAGUE_SLIDE = ("sample_id", "sample", "id", "name", "0")
+PATIENT = (
+    *(
+        f"{who}_{kind}"
+        for who in ("patient", "case", "subject", "participant", "donor")
+        for kind in ("id", "", "no", "nr", "num", "number", "name", "code", "barcode", "uuid")
+    ),
+    *("case_submitter_id", "bcr_patient_barcode", "pat_id", "pid", "mrn"),
+)
+LABEL = (
+    *("label", "labels", "class", "target", "category", "y", "diagnosis", "subtype"),
+    *("isup_grade", "isup", "grade"),
+)
+SITE = (
+    *("site", "site_id", "center", "centre", "hospital", "institution", "data_provider"),
+    *("tissue_source_site", "tss"),
+)
+SPLIT = ("split", "set", "subset", "part", "partition", "dataset", "train_test")
+EVERY = (*SLIDE, *VAGUE_SLIDE[:-1], *PATIENT, *LABEL, *SITE, *SPLIT)
+
+
+def fold_columns(table: Table) -> list[str]:
+    """Patho-Bench's `fold_0`, `fold_1`..., in the order of their numbers."""
+    found = [(re.fullmatch(r"fold(\d+)", column_key(name)), name) for name in table.columns]
+    return [name for _, name in sorted((int(match[1]), name) for match, name in found if match)]

@@ -1,0 +1,232 @@
+"""Reading one slide's files, whichever tool wrote them. No reader runs code from a file."""
+
+import csv
+import json
+import pickle
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milzoo.data.findings import Flaw, Unusable
+from milzoo.data.folder import SlideFiles
+
+_FEATURE_KEYS = ("features", "feats", "patch_embeddings", "embeddings", "arr_0")
+
+
+@dataclass(frozen=True, eq=False)
+class Slide:
+    """A slide as its files have it, not yet checked.
+
+    Attributes:
+        labels: Each tile's class.
+        tile: The side of a tile in the units of `coords`, if the files state it.
+        overlap: The share of that side which a tile has in common with the next.
+        centred: Whether `coords` are the tiles' centres and not their top-left corners.
+    """
+
+    features: NDArray[Any]
+    coords: NDArray[Any] | None = None
+    labels: NDArray[Any] | None = None
+    tile: float | None = None
+    overlap: float = 0.0
+    centred: bool = False
+    encoder: str | None = None
+
+
+def read_slide(files: SlideFiles) -> Slide:
+    """Read a slide's features and what lies beside them, or raise `Unusable`."""
+    if files.unfinished:
+        raise Unusable(Flaw.UNFINISHED, "its twin in pt_files was never written")
+    path = Path(files.features)
+    try:
+        slide = _READERS[path.suffix.lower()](path)
+        slide = replace(slide, encoder=slide.encoder or _encoder_of(path.parent))
+        if files.coords and not (slide.coords is not None and slide.tile):
+            slide = _with_coords(slide, path := Path(files.coords))
+        if files.labels and slide.labels is None:
+            slide = replace(slide, labels=np.load(path := Path(files.labels), allow_pickle=False))
+    except (Unusable, MemoryError):
+        raise
+    except pickle.UnpicklingError as error:
+        reason = "it is damaged, or holds more than arrays, and loading that could run code"
+        raise Unusable(Flaw.UNREADABLE, reason) from error
+    except Exception as error:  # each library fails in its own ways on a damaged file
+        culprit = "" if path == Path(files.features) else f"{path}: "
+        reason = re.split(r"\n|\. ", str(error))[0] or "it ends too soon"
+        raise Unusable(Flaw.UNREADABLE, culprit + reason) from error
+    return slide
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """An array of `values`, which may be a tensor of any type on any device."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    tensor = values.detach().cpu()
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float64):
+        tensor = tensor.float()  # numpy has no bfloat16 or float8, and float32 holds them exactly
+    return np.asarray(tensor.numpy())
+
+
+def is_feature_file(files: SlideFiles) -> bool:
+    """False for the tables that lie among .csv features, such as DSMIL's lists of slides."""
+    if not files.features.lower().endswith(".csv"):
+        return True
+    with suppress(OSError, ValueError, csv.Error):
+        with Path(files.features).open(encoding="utf-8-sig") as file:
+            first = next(csv.reader(file), [])
+        return _is_numbered(first) or bool([float(cell) for cell in first])
+    return False
+
+
+def _from_arrays(arrays: Mapping[str, Any]) -> Slide:
+    key = next((key for key in _FEATURE_KEYS if key in arrays), None)
+    if key is None:
+        raise ValueError(f"it holds {', '.join(map(str, arrays)) or 'nothing'} but no 'features'")
+    coords, labels = (
+        as_array(arrays[name]) if name in arrays else None for name in ("coords", "inst_labels")
+    )
+    return Slide(as_array(arrays[key]), coords, labels)
+
+
+def _read_h5(path: Path) -> Slide:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if "bags" in file:
+            return _read_pathforge(file["bags"])
+        slide = _from_arrays(file)
+        encoder = _text(file.attrs.get("extractor"))  # STAMP
+        if "features" in file:
+            encoder = encoder or _text(file["features"].attrs.get("encoder"))  # TRIDENT
+        return _with_tiling(replace(slide, encoder=encoder), file)
+
+
+def _read_pathforge(bags: Any) -> Slide:
+    found = [(bag, name) for bag in bags.values() for name in bag.get("features", ())]
+    if len(found) != 1:
+        raise ValueError(f"it holds {len(found)} sets of features and must hold one")
+    bag, encoder = found[0]
+    return Slide(bag["features"][encoder][()], bag["coords"][:, :2], encoder=encoder)
+
+
+def _with_tiling(slide: Slide, file: Any) -> Slide:
+    """Add the tile size, which each tool states in its own way."""
+    if "coords" not in file:
+        return slide
+    stated = {**file.attrs, **file["coords"].attrs}
+
+    def number(name: str) -> float:
+        with suppress(KeyError, ValueError, TypeError, IndexError):  # TRIDENT writes "None"
+            if 0 < (value := float(np.ravel(stated[name])[0])) < np.inf:
+                return value
+        return 0.0
+
+    if tile := number("patch_size_level0"):  # TRIDENT
+        return replace(slide, tile=tile, overlap=number("overlap") / (number("patch_size") or tile))
+    clam = number("patch_size") * number("downsample")
+    return replace(slide, tile=clam or number("tile_size_um") or number("tile_size") or None)
+
+
+def _with_coords(slide: Slide, path: Path) -> Slide:
+    """Add what a separate file of coordinates knows."""
+    if path.suffix == ".h5":
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            placed = _with_tiling(replace(slide, coords=file["coords"][()]), file)
+    elif path.suffix == ".npz":  # slideflow
+        with np.load(path, allow_pickle=False) as index:
+            coords = index["locations" if "locations" in index else "arr_0"]
+        placed = replace(slide, coords=coords, centred=True)
+    else:
+        placed = replace(slide, coords=np.load(path, allow_pickle=False))
+    if slide.coords is None or placed.coords is None:
+        return placed
+    if not np.array_equal(slide.coords, placed.coords[: len(slide.coords)]):
+        return slide  # another tiling, or tiles that were filtered on purpose
+    if 0 < len(slide.coords) < len(placed.coords):
+        raise Unusable(Flaw.UNFINISHED, f"{len(slide.coords):,} of {len(placed.coords):,} tiles")
+    return replace(placed, coords=slide.coords)
+
+
+def _read_torch(path: Path) -> Slide:
+    import torch
+
+    # TRIDENT saves numpy arrays. These rebuild plain numeric ones, from numpy 1 or 2, and no more.
+    rebuild: Any = np.empty(0).__reduce__()[0]
+    allowed = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
+    with torch.serialization.safe_globals(allowed + [type(np.dtype(code)) for code in "efdilq"]):
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(content, Mapping):
+        return _from_arrays(content)
+    if isinstance(content, list):  # eva: one tensor per tile
+        return Slide(np.vstack(list(map(as_array, content))) if content else np.empty(0))
+    return Slide(as_array(content))
+
+
+def _read_numpy(path: Path) -> Slide:
+    content = np.load(path, allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        return Slide(content)
+    with content:
+        return _from_arrays(content)
+
+
+def _read_csv(path: Path) -> Slide:
+    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(", ")]
+    first = next(csv.reader(lines[:1]), [])
+    has_header = _is_numbered(first)
+    if not lines[has_header:]:
+        return Slide(np.empty(0))
+    # An unnamed first column is the index that pandas adds.
+    columns = [number for number, name in enumerate(first) if name] if has_header else None
+    if len({line.count(",") for line in lines}) > 1:
+        raise ValueError("its rows differ in length: it must hold comma-separated numbers only")
+    rows = lines[has_header:]
+    return Slide(np.loadtxt(rows, delimiter=",", quotechar='"', usecols=columns, ndmin=2))
+
+
+def _is_numbered(header: list[str]) -> bool:
+    """Whether a row reads `0,1,2...` or `f1,f2,f3...`: the names of features and nothing else."""
+    names = [name.strip() for name in header if name]
+    prefix = names[0].rstrip("0123456789") if names else ""
+    return len(names) > 1 and any(
+        names == [f"{prefix}{start + number}" for number in range(len(names))] for start in (0, 1)
+    )
+
+
+def _encoder_of(folder: Path) -> str | None:
+    """The encoder that the folder of a TRIDENT, torchmil or slideflow run names."""
+    if folder.name.startswith("features_") and (
+        folder.parent.name == "features" or folder.parent.name.endswith("_overlap")
+    ):
+        return folder.name.removeprefix("features_")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        config = json.loads((folder / "bags_config.json").read_bytes())
+        return str(config["extractor"]["class"]).rpartition(".")[2]
+    return None
+
+
+def _text(value: Any) -> str | None:
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    # Notes are published, and an encoder may be named by the path of its weights.
+    return None if text in ("", "None") else Path(text).name if Path(text).is_absolute() else text
+
+
+_READERS = {
+    ".h5": _read_h5,
+    ".hdf5": _read_h5,
+    ".pt": _read_torch,
+    ".pth": _read_torch,
+    ".npy": _read_numpy,
+    ".npz": _read_numpy,
+    ".csv": _read_csv,
+}

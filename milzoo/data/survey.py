@@ -1,0 +1,136 @@
+"""Checking slides one at a time, and keeping the few facts that planning a store needs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from milzoo.data.findings import Findings, Flaw, Unusable
+from milzoo.data.grid import measure_step
+from milzoo.data.readers import Slide
+from milzoo.errors import counted
+
+
+class Survey(NamedTuple):
+    """The facts about one slide, in types that JSON keeps.
+
+    Attributes:
+        flaw: The name of the `Flaw` that makes it unusable, with `detail`; else empty.
+        half: Whether the features are float16.
+        digest: A hash of the features' values. `extras` is one of coordinates and tile labels.
+        step, sure: See `grid.Step`.
+    """
+
+    flaw: str = ""
+    detail: str = ""
+    tiles: int = 0
+    width: int = 0
+    half: bool = False
+    digest: str = ""
+    extras: str = ""
+    has_coords: bool = False
+    has_labels: bool = False
+    step: float | None = None
+    sure: bool = False
+    encoder: str | None = None
+
+
+def survey(read: Callable[[], Slide]) -> Survey:
+    try:
+        slide = shaped(read())
+        values = _finite(slide.features)
+    except Unusable as unusable:
+        return Survey(unusable.flaw.name, unusable.detail)
+    stated = slide.tile * (1 - slide.overlap) if slide.tile and slide.overlap < 1 else None
+    step, sure = (None, False) if slide.coords is None else measure_step(slide.coords, stated)
+    return Survey(
+        tiles=values.shape[0],
+        width=values.shape[1],
+        half=slide.features.dtype.char == "e",
+        digest=_digest(values),
+        extras=_digest(slide.coords) + _digest(slide.labels),
+        has_coords=slide.coords is not None,
+        has_labels=slide.labels is not None,
+        step=step,
+        sure=sure,
+        encoder=slide.encoder,
+    )
+
+
+def shaped(slide: Slide) -> Slide:
+    """`slide` with (tiles, width) features, (tiles, 2) coordinates and (tiles,) labels."""
+    features, coords, labels = slide.features, slide.coords, slide.labels
+    if features.ndim == 3 and len(features) == 1:  # saved as a batch of one
+        features = features[0]
+        coords = coords[0] if coords is not None and coords.ndim == 3 else coords
+    if features.shape[:1] == (0,):
+        raise Unusable(Flaw.EMPTY)
+    if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
+        raise Unusable(Flaw.SHAPE, f"{features.dtype} of shape {features.shape}")
+    tiles = counted(len(features), "tile")
+    if coords is not None:
+        if coords.shape != (len(features), 2):
+            raise Unusable(Flaw.COORDS, f"{tiles}, coordinates of shape {coords.shape}")
+        if coords.dtype.kind not in "fiu" or not np.isfinite(coords).all():
+            raise Unusable(Flaw.COORDS, "not all are finite numbers")
+    if labels is not None:
+        if labels.shape not in ((len(features),), (len(features), 1)):
+            raise Unusable(Flaw.TILE_LABELS, f"{tiles}, labels of shape {labels.shape}")
+        labels = labels.reshape(-1)
+        if labels.dtype.kind not in "fiub" or not all(
+            -1 <= label < 2**15 and label == int(label) for label in np.unique(labels).tolist()
+        ):
+            raise Unusable(Flaw.TILE_LABELS, "not all are whole numbers from -1 up")
+    return replace(slide, features=features, coords=coords, labels=labels)
+
+
+def compare_slides(
+    surveys: Mapping[str, Survey], names: Mapping[str, str], encoder: str | None, findings: Findings
+) -> str | None:
+    """Flag each slide that is flawed or unlike the rest, and return the cohort's encoder.
+
+    Args:
+        names: Each slide's file, for messages.
+        encoder: The encoder according to the user, which overrules the files.
+    """
+
+    def flag(slide: str, flaw: Flaw, detail: str) -> None:
+        findings.flag(slide, flaw, ": ".join(filter(None, [names.get(slide), detail])))
+
+    sound = [facts for _, facts in sorted(surveys.items()) if not facts.flaw]
+    widths = Counter(facts.width for facts in sound)
+    width = max(widths, key=widths.__getitem__, default=0)
+    encoders = Counter(facts.encoder for facts in sound if facts.encoder and facts.width == width)
+    usual = max(encoders, key=encoders.__getitem__, default=None)
+    for slide, facts in surveys.items():
+        if facts.flaw:
+            flag(slide, Flaw[facts.flaw], facts.detail)
+        elif facts.width != width:
+            flag(slide, Flaw.WIDTH, f"{facts.width}, not {width}")
+        elif not encoder and facts.encoder not in (None, usual):
+            flag(slide, Flaw.ENCODER, f"{facts.encoder}, not {usual}")
+    return encoder or usual
+
+
+def _finite(features: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        values = features.astype(np.float32, copy=False)
+    if np.isfinite(values).all():
+        return values
+    flaw, culprit = Flaw.NOT_FINITE, features
+    if np.isfinite(features).all():
+        flaw, culprit = Flaw.OVERFLOW, values
+    rows = np.count_nonzero(~np.isfinite(culprit).all(1))
+    raise Unusable(flaw, f"{rows:,} of {counted(len(values), 'row')}")
+
+
+def _digest(array: NDArray[Any] | None) -> str:
+    if array is None:
+        return "-"
+    digest = xxhash.xxh3_128(f"{array.dtype}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
