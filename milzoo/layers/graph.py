@@ -1,0 +1,113 @@
+"""The nearest-neighbour graph of a batch, and sums over its edges."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from milzoo.bags import Bags
+from milzoo.errors import InputError
+
+MOST_FEATURE_TILES = 50_000
+"""The largest bag that gets a feature graph, whose search takes time quadratic in the bag."""
+
+_DISTANCES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An undirected graph of tiles, in which each tile is also its own neighbour.
+
+    Attributes:
+        neighbours: (edges,): the neighbours of tile 0, then those of tile 1, and so on.
+        degrees: (tiles,): how many each tile has.
+    """
+
+    neighbours: Tensor
+    degrees: Tensor
+
+    @classmethod
+    def from_nearest(cls, nearest: Tensor, bags: Bags) -> "Graph":
+        """Join each tile to its row of `nearest`, (tiles, k), both ways but within its slide."""
+        # Imported here because it takes seconds, which only a run of this pooler should pay.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from torch_geometric.utils import degree, to_undirected
+
+        tiles = torch.arange(len(nearest), device=nearest.device)[:, None]
+        nearest = nearest.where(bags.slide_index.take(nearest) == bags.slide_index[:, None], tiles)
+        ends = torch.broadcast_tensors(tiles, torch.cat([tiles, nearest], dim=1))
+        tile, neighbour = to_undirected(torch.stack(ends).flatten(1), num_nodes=len(tiles))
+        return cls(neighbour, degree(tile, len(tiles), dtype=torch.long))
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The adjacency matrix times `values`, (tiles, width)."""
+        sums: Tensor = _NeighbourSum.apply(values, self)
+        return sums
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.sum(values) / self.degrees[:, None]
+
+
+def nearest_in_space(coords: Tensor, slide: Tensor, k: int) -> Tensor:
+    """(tiles, up to k + 1): each tile and the k nearest to it, those of its own slide first.
+
+    On a grid many tiles are equally near. Of those, the least x wins and then the least y, so
+    that the order of the tiles does not matter.
+    """
+    from scipy.spatial import KDTree
+
+    xy = coords.double().numpy(force=True)
+    apart = slide.numpy(force=True) * (2 * np.ptp(xy) + 1)
+    rank = np.lexsort((xy[:, 1], xy[:, 0])).argsort()
+    # One tree holds the batch. Its third axis parts the slides. Its fourth, on which the queries
+    # are 0, adds to each squared distance a trifle that grows with the rank.
+    points = np.column_stack([xy, apart, np.sqrt(1e-4 * rank / len(rank))])
+    tree = KDTree(points, balanced_tree=False)
+    _, nearest = tree.query(points * [1, 1, 1, 0], k=min(k + 1, len(points)))
+    return torch.as_tensor(nearest, device=coords.device).reshape(len(points), -1)
+
+
+def nearest_in_features(bags: Bags, k: int) -> Tensor:
+    """(tiles, k + 1): each tile and the k most like it in its bag, those of its own slide first.
+
+    The rows of a smaller bag are filled up with the tile itself.
+    """
+    if max(bags.sizes) > MOST_FEATURE_TILES:
+        raise InputError(
+            f"A bag has {max(bags.sizes):,} tiles, and a graph built from features is limited to "
+            f"{MOST_FEATURE_TILES:,}. Give the tiles coordinates, or sample fewer of them."
+        )
+    x = bags.features.detach().to(torch.promote_types(bags.features.dtype, torch.float32))
+    firsts = bags.offsets[bags.index, None]
+    nearest = (torch.arange(len(x), device=x.device)[:, None] - firsts).repeat(1, k + 1)
+    norms, start = x.square().sum(1), 0
+    with torch.autocast(x.device.type, enabled=False):
+        for size in bags.sizes:
+            bag = slice(start, start + size)
+            start, step, found = bag.stop, _DISTANCES_AT_ONCE // size, min(k + 1, size)
+            for first in range(bag.start, bag.stop, step):
+                rows = slice(first, min(first + step, bag.stop))
+                # The squared distance, less a term that is the same along each row.
+                far = torch.addmm(norms[bag], x[rows], x[bag].T, alpha=-2)
+                if bags.slides is not None:
+                    far.masked_fill_(bags.slides[rows, None] != bags.slides[bag], torch.inf)
+                nearest[rows, :found] = far.topk(found, largest=False, sorted=False).indices
+    return nearest + firsts
+
+
+class _NeighbourSum(torch.autograd.Function):
+    """Sums without a row per edge. The matrix is symmetric, so the gradient is the same sum."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, graph: Graph) -> Tensor:
+        ctx.graph = graph
+        starts = graph.degrees.cumsum(0) - graph.degrees
+        return F.embedding_bag(graph.neighbours, values.detach().contiguous(), starts, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.graph.sum(grad), None
