@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, name or setting is wrong. The message says which, why, and what to do."""
 
 
+class MissingDataError(InputError):
+    """A data set is not on this machine."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, pointing to the nearest one that does."""
     names = list(known)

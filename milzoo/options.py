@@ -30,14 +30,21 @@ def format_value(value: object) -> str:
         return "none"
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=repr)
+    )
+
+
+def split_list(text: str) -> list[str]:
+    """Split at the commas that are not inside square brackets."""
+    return [item for item in re.split(r",(?![^\[]*\])", text) if item.strip()]
 
 
 def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
     """Split `name:option=value,option=value` into the name and the options."""
     name, _, rest = spec.partition(":")
     options = {}
-    for item in filter(None, re.split(r",(?![^\[]*\])", rest)):
+    for item in split_list(rest):
         key, equals, value = item.partition("=")
         if not equals:
             raise InputError(f"In '{spec}', write '{item}' as option=value.")
@@ -50,17 +57,20 @@ def format_spec(name: str, options: Mapping[str, object]) -> str:
     return f"{name}:{written}" if written else name
 
 
-def option_parameters(cls: type[Pooler]) -> dict[str, inspect.Parameter]:
-    """The constructor's named parameters after `in_features` and `num_classes`."""
+def option_parameters(cls: type[Any], given_first: int = 2) -> dict[str, inspect.Parameter]:
+    """The constructor's named parameters after those that the harness gives first."""
     if cls.__init__ is Pooler.__init__:
         return {}
-    parameters = list(inspect.signature(cls.__init__, eval_str=True).parameters.values())[3:]
+    parameters = list(inspect.signature(cls.__init__, eval_str=True).parameters.values())
+    parameters = parameters[1 + given_first :]
     return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-def resolve_options(name: str, cls: type[Pooler], given: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_options(
+    name: str, cls: type[Any], given: Mapping[str, Any], given_first: int = 2
+) -> dict[str, Any]:
     """Every option of a pooler: those in `given`, checked, and the defaults of the rest."""
-    parameters = option_parameters(cls)
+    parameters = option_parameters(cls, given_first)
     for key in given:
         if key not in parameters:
             raise unknown(f"{name} option", key, parameters)

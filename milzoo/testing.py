@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from milzoo.bags import Bags
+from milzoo.options import parse_spec
 from milzoo.pooler import Pooled, Pooler, Targets
-from milzoo.registry import create_pooler
+from milzoo.registry import create_pooler, pooler_class
 
 _PITCH = 256.0
 
@@ -149,7 +150,7 @@ CHECKS: tuple[Check, ...] = (
 
 def cases(spec: str) -> list[Case]:
     """Two classes and three; with coordinates and, if the pooler allows it, without."""
-    coords = [True] if Case(spec).pooler().needs_coords else [True, False]
+    coords = [True] if pooler_class(parse_spec(spec)[0]).needs_coords else [True, False]
     return [Case(spec, num_classes=n, coords=given) for n, given in product((2, 3), coords)]
 
 

@@ -1,7 +1,7 @@
 """A cohort: labelled bags, who they came from, and where their tiles are stored."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,19 @@ class GivenSplit:
     train: Indices
     val: Indices
     test: Indices
+
+
+class TileMetrics(Protocol):
+    """Metrics of tile scores that one data set defines, such as a lesion FROC."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of the annotations behind them."""
+
+    def __call__(
+        self, bags: Indices, rows: Indices, scores: NDArray[np.float64]
+    ) -> dict[str, float]:
+        """Judge the test part `bags` by the `scores` of its tiles, the store's `rows`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +65,4 @@ class Cohort:
     splits: tuple[GivenSplit, ...] = ()
     notes: tuple[str, ...] = ()
     dropped: tuple[tuple[str, str], ...] = ()
+    tile_metrics: TileMetrics | None = None

@@ -1,0 +1,48 @@
+"""`python -m bench`. Each command's file has `declare(parser)` and `execute(arguments)`.
+
+Those files import the harness inside `execute`, so that `--help` need not wait for torch.
+"""
+
+import argparse
+import logging
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+TRIALS_FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench", description="Compare multiple-instance poolers, fairly."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for _, name, _ in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{name}")
+        if not hasattr(module, "execute"):
+            continue
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(execute=module.execute)
+        module.declare(command)
+    arguments = parser.parse_args(argv)
+
+    from milzoo.errors import InputError
+
+    logging.basicConfig(format="%(message)s")
+    for package in ("bench", "milzoo"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(arguments.execute(arguments))
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,146 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bench.executor import Executor
+    from bench.suite import Suite
+
+# Each flag sets the key of the same name in the suite's [data] table.
+_COHORT: dict[str, dict[str, Any]] = {
+    "label_column": {"metavar": "NAME", "help": "the column to predict"},
+    "slide_column": {"metavar": "NAME", "help": "the column of slide ids"},
+    "patient_column": {"metavar": "NAME", "help": "the column of patient ids"},
+    "site_column": {"metavar": "NAME", "help": "the column of hospitals or sites"},
+    "slide_table": {
+        "metavar": "TABLE",
+        "help": "slides and their patients, if --labels is per patient",
+    },
+    "patches": {"metavar": "DIR", "help": "CLAM's tile coordinates, if kept elsewhere"},
+    "splits": {"metavar": "PATH", "help": "ready splits: a file or a folder"},
+    "split_column": {"metavar": "NAME", "help": "a column that says train, val or test"},
+    "test_features": {"metavar": "DIR", "help": "an external test cohort's features"},
+    "test_labels": {"metavar": "TABLE", "help": "an external test cohort's labels"},
+    "bag": {"choices": ["slide", "patient"], "help": "what one bag is (default: slide)"},
+    "classes": {"metavar": "CLASS", "nargs": "+", "help": "the classes, in order"},
+    "ordered": {
+        "action": "store_const",
+        "const": True,
+        "help": "the classes are grades: add kappa",
+    },
+    "positive_class": {"metavar": "CLASS", "help": "the class that binary metrics are about"},
+    "negative_class": {"metavar": "CLASS", "help": "the class that means 'nothing present'"},
+    "tumour_only": {"action": "store_const", "const": True, "help": "no TCGA normal tissue"},
+    "drop": {
+        "action": "store_const",
+        "const": True,
+        "help": "leave out unusable slides, and say so",
+    },
+    "pitch": {"metavar": "DISTANCE", "type": float, "help": "tile spacing, for tiles on no grid"},
+    "encoder": {"metavar": "NAME", "help": "what made the features, for the leaderboard"},
+}
+_PATHS = ("features", "labels", "slide_table", "patches", "splits", "test_features", "test_labels")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def declare_plugins(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE|MODULE",
+        help="Python code that registers poolers",
+    )
+
+
+def declare_out(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="holds leaderboards/ and runs/"
+    )
+
+
+def declare_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+
+def declare_executor(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=count, metavar="N", help="default: one per core; 0 uses this process"
+    )
+    declare_device(parser)
+
+
+def declare_experiment(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change settings, as in train.epochs=5",
+    )
+    declare_plugins(parser)
+    parser.add_argument("--name", help="the leaderboard's name")
+    declare_out(parser)
+    declare_executor(parser)
+    data = parser.add_argument_group("data: a suite, or your own features and labels")
+    data.add_argument("--suite", metavar="NAME|FILE.toml", help="see `python -m bench list`")
+    data.add_argument("--data", metavar="DIR", help="the suite's data folder")
+    data.add_argument("--features", metavar="DIR", help="a feature file per slide")
+    data.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx")
+    for key, declaration in _COHORT.items():
+        data.add_argument(f"--{key.replace('_', '-')}", **declaration)
+
+
+def suites(arguments: Namespace) -> list[Suite]:
+    """One suite, or all of a group such as `demo`, with the changes that were asked for."""
+    from bench.suite import Suite, members
+    from milzoo.errors import InputError
+    from milzoo.options import parse_value
+
+    given = vars(arguments)
+    data = {key: given[key] for key in ("features", "labels", *_COHORT) if given[key] is not None}
+    if arguments.suite is not None:
+        # A suite's relative paths start from its data folder, a flag's from the current one.
+        data |= {key: Path(data[key]).absolute() for key in _PATHS if key in data}
+        found = [Suite.load(name, arguments.data) for name in members(arguments.suite)]
+        found = [suite.updated({"data": data}) for suite in found]
+    elif arguments.features and arguments.labels and arguments.data is None:
+        found = [Suite.from_files(**data)]
+    else:
+        raise InputError("Give --suite (and perhaps --data), or --features and --labels.")
+    if len(found) > 1 and arguments.name:
+        raise InputError(f"'{arguments.suite}' writes several leaderboards, so it takes no --name.")
+    changes = {}
+    for change in arguments.set:
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise InputError(f"Write --set {change} as KEY=VALUE.")
+        changes[key.strip()] = parse_value(value)
+    return [suite.updated(changes) for suite in found]
+
+
+def executor(arguments: Namespace) -> Executor:
+    from bench.executor import LocalExecutor
+
+    return LocalExecutor(arguments.workers, arguments.device)
+
+
+def shared(arguments: Namespace) -> dict[str, Any]:
+    """The keywords that `run`, `plan` and `sweep` have in common."""
+    return {
+        "plugins": arguments.plugin,
+        "name": arguments.name,
+        "out": arguments.out,
+        "executor": executor(arguments),
+    }

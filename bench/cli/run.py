@@ -1,0 +1,62 @@
+"""Compare poolers and write a leaderboard."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+import bench
+from bench.cli import TRIALS_FAILED, options
+
+if TYPE_CHECKING:
+    from bench.api import Plan
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--poolers",
+        action="extend",
+        nargs="+",
+        metavar="SPEC",
+        help="names with options, as in flow-mil:h=0.2,k=5 (default: the suite's)",
+    )
+    parser.add_argument(
+        "--tune",
+        type=options.count,
+        default=0,
+        metavar="N",
+        help="let each pooler try N candidates on each split, judged on validation",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print the plan and train nothing")
+    options.declare_experiment(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    from bench.cli.terminal import show_result
+
+    keywords = options.shared(arguments) | {"tune": arguments.tune}
+    failed = 0
+    # One executor for a whole group of suites, so that its workers start once.
+    with keywords["executor"]:
+        for suite in options.suites(arguments):
+            if arguments.dry_run:
+                _show_plan(bench.plan(suite, arguments.poolers, **keywords))
+            else:
+                result = bench.run(suite, arguments.poolers, **keywords)
+                show_result(result)
+                failed += result.failed
+    return TRIALS_FAILED if failed else 0
+
+
+def _show_plan(plan: Plan) -> None:
+    from rich.filesize import decimal
+
+    from bench.cli.terminal import say, show_table
+    from bench.markup import Table
+
+    rows = [[label, str(done), str(plan.to_do[label])] for label, done in plan.done.items()]
+    show_table(Table(["Pooler", "Done", "To do"], rows))
+    for label, reason in plan.skipped.items():
+        say(f"{label} is not applicable: it {reason}.")
+    done, to_do, disk = sum(plan.done.values()), sum(plan.to_do.values()), decimal(plan.disk)
+    say(f"{plan.name}: {done:,} trials done, {to_do:,} to do, which need about {disk} of disk.")

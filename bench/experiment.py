@@ -1,0 +1,142 @@
+"""A suite made ready to run: its cohort loaded, its splits drawn, its name settled."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bench import hardware, metrics, training
+from bench.entrants import Entrant
+from bench.executor import Executor
+from bench.hashing import digest
+from bench.leaderboard.board import stored_fingerprint
+from bench.models import build_embedder
+from bench.progress import track
+from bench.records import Record, Records
+from bench.settings import Settings
+from bench.splits import Split, make_splits
+from bench.suite import Suite
+from bench.trial import Trial
+from milzoo.data.cohort import Cohort
+from milzoo.data.sets import Workspace
+from milzoo.errors import InputError, unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """
+    Attributes:
+        settings: The suite's, with the precision resolved.
+        asked_name: The name that the user gave, if any.
+        tune: How many candidates each pooler may try on each split. 0 is no tuning.
+    """
+
+    suite: Suite
+    cohort: Cohort
+    settings: Settings
+    splits: list[Split]
+    executor: Executor
+    out: Path
+    asked_name: str | None = None
+    tune: int = 0
+
+    @classmethod
+    def prepare(
+        cls,
+        suite: Suite,
+        executor: Executor,
+        out: Path,
+        name: str | None = None,
+        tune: int = 0,
+        may_embed: bool = True,
+    ) -> Experiment:
+        if name is not None and not re.fullmatch(r"\w[\w .+=-]*", name):
+            raise InputError(
+                f"The name '{name}' may hold letters, digits, spaces and '-_.+=' only."
+            )
+        cohort = suite.cohort(Workspace(store_cache(out), executor.device, may_embed))
+        settings = hardware.resolve_precision(suite.file.settings, cohort.store, executor.device)
+        splits = make_splits(cohort, settings)
+        experiment = cls(suite, cohort, settings, splits, executor, out, name, tune)
+        known = [m for m in metrics.BAG_METRICS if cohort.ordered or m != "kappa"]
+        if experiment.metric not in known:
+            raise unknown("metric", experiment.metric, known)
+        experiment.free_name()
+        return experiment
+
+    @cached_property
+    def data(self) -> str:
+        """A hash of all that a trial can see of the cohort."""
+        c = self.cohort
+        labels = [c.labels, c.classes, c.negative_class, c.ordered]
+        return digest(c.store.digest, c.bags, labels, c.tile_metrics and c.tile_metrics.digest)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the data and the protocol. One leaderboard holds one."""
+        splits = [split.digest for split in self.splits]
+        protocol = [self.settings.model_dump(), splits, self.tune, training.VERSION]
+        return digest(self.data, self.cohort.patients, protocol)
+
+    @property
+    def metric(self) -> str:
+        """The metric that ranks and compares the poolers."""
+        usual = "auc" if len(self.cohort.classes) == 2 else "balanced_accuracy"
+        return self.suite.file.metric or ("kappa" if self.cohort.ordered else usual)
+
+    @cached_property
+    def name(self) -> str:
+        return self.free_name()
+
+    def free_name(self) -> str:
+        """The wanted name, unless a leaderboard of other data or another protocol has it."""
+        name = self.asked_name or self.suite.name
+        folder = self.out / "leaderboards" / name
+        if stored_fingerprint(folder) in (None, self.fingerprint):
+            return name
+        if self.asked_name is not None:
+            raise InputError(
+                f"{folder} holds a leaderboard of other data or another protocol. "
+                "Choose another --name, or leave it out."
+            )
+        return f"{name}-{self.fingerprint[:8]}"
+
+    @property
+    def run_folder(self) -> Path:
+        return self.out / "runs" / self.name
+
+    @property
+    def records(self) -> Records:
+        return Records(self.run_folder)
+
+    def trial(self, entrant: Entrant, split: Split, settings: Settings | None = None) -> Trial:
+        settings = settings or self.settings
+        return Trial(self.cohort, self.data, split, entrant, settings, self.executor.device)
+
+    def missing(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Those that have no finished record, each once."""
+        return [t for t in {t.key: t for t in trials}.values() if not self.records.finished(t.key)]
+
+    def perform(self, trials: Sequence[Trial]) -> list[Record]:
+        """Each trial's record, running those that have none."""
+        records = self.records
+        done = {key: records.finished(key) for key in {trial.key for trial in trials}}
+        if missing := list({t.key: t for t in trials if done[t.key] is None}.values()):
+            self.check(missing)
+            finishing = self.executor.perform(missing, records)
+            for trial in track(finishing, self.name, len(missing), len(done) - len(missing)):
+                done[trial.key] = records.read(trial.key)
+        return [done[trial.key] or trial.failure("its record was lost") for trial in trials]
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        """Find in a second what would otherwise fail in every trial."""
+        for trial in {(t.entrant.label, repr(t.settings.model)): t for t in trials}.values():
+            embedder = build_embedder(trial.settings.model, self.cohort.store.width)
+            trial.entrant.check(embedder.out_features, self.cohort)
+
+
+def store_cache(out: Path) -> Path:
+    return out / "runs" / ".stores"

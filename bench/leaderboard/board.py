@@ -1,0 +1,198 @@
+"""What a leaderboard folder stores. All its other files are made from this and the records."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from bench.records import Score, refuse_newer
+from milzoo.errors import InputError, unknown
+from milzoo.files import write_file
+
+FORMAT = 1
+
+_TEXT_COLUMNS = ("pooler", "status", "chosen", "key", "error")
+
+
+class CohortInfo(BaseModel):
+    """`classes` counts the bags of each class, in the cohort's order."""
+
+    slides: int
+    bags: int
+    patients: int | None
+    sites: int | None
+    classes: dict[str, int]
+    encoder: str | None
+    width: int
+    median_tiles: float
+    notes: list[str]
+
+
+class Design(BaseModel):
+    """
+    Attributes:
+        text: The splits, in words.
+        test_sets: For each repeat and fold, a number that is equal where the test parts are.
+        test_ratio: The mean size of a test part over the size of the other two.
+    """
+
+    text: str
+    test_sets: list[list[int]]
+    test_ratio: float
+
+    @property
+    def fixed_test(self) -> bool:
+        return len({number for repeat in self.test_sets for number in repeat}) == 1
+
+
+class Row(BaseModel):
+    """A pooler on the board. `skipped` says why it could not run."""
+
+    skipped: str | None = None
+    environments: list[dict[str, str]] = []
+
+
+class Sweep(BaseModel):
+    """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`."""
+
+    pooler: str
+    parameters: list[str]
+    search: bool
+    importance: dict[str, Score] = {}
+    command: str | None = None
+
+
+class BoardInfo(BaseModel):
+    """`board.json`. `arguments` are those of `bench run` that name the data and the protocol."""
+
+    format: int = FORMAT
+    name: str
+    fingerprint: str
+    description: str
+    dataset: str | None
+    cohort: CohortInfo
+    design: Design
+    settings: dict[str, Any]
+    tune: int
+    metric: str
+    reference: str
+    arguments: list[str]
+    plugins: list[str] = []
+    rows: dict[str, Row] = {}
+    sweeps: dict[str, Sweep] = {}
+
+    def command(self, verb: str, *more: str) -> str | None:
+        """A command on this board's data and protocol. `None` if the bags were in memory."""
+        plugins = [word for plugin in self.plugins for word in ("--plugin", plugin)]
+        words = ["python", "-m", "bench", verb, *self.arguments, *plugins, *more]
+        return shlex.join(words) if self.arguments else None
+
+    @property
+    def run_command(self) -> str | None:
+        tune = ["--tune", str(self.tune)] if self.tune else []
+        return self.command("run", *tune, "--poolers", *self.rows) if self.rows else None
+
+
+@dataclass
+class Board:
+    """
+    Attributes:
+        trials: `trials.csv`: a line for each pooler, repeat and fold.
+        test_set: For a fixed test set, whose bootstrap needs more than the scores: `labels`,
+            `patients` as bare numbers, and each trial's log-probabilities under its key.
+    """
+
+    folder: Path
+    info: BoardInfo
+    trials: pd.DataFrame
+    test_set: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Board:
+        info, test_set = _read_info(folder), folder / "test-set.safetensors"
+        try:
+            trials = read_trials(folder / "trials.csv")
+            arrays = safetensors.numpy.load(test_set.read_bytes()) if test_set.exists() else {}
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise _unreadable(folder, error) from None
+        return cls(folder, info, trials, arrays)
+
+    @property
+    def run_folder(self) -> Path:
+        return self.folder.parent.parent / "runs" / self.folder.name
+
+    def files(self) -> dict[Path, bytes]:
+        """In the order of writing: `board.json` goes last, as it makes the folder a board."""
+        files = {"trials.csv": self.trials.to_csv(index=False, lineterminator="\n").encode()}
+        if self.test_set:
+            files["test-set.safetensors"] = safetensors.numpy.save(self.test_set)
+        files["board.json"] = self.info.model_dump_json(indent=1).encode() + b"\n"
+        return {self.folder / name: content for name, content in files.items()}
+
+    def write(self) -> None:
+        for path, content in self.files().items():
+            write_file(path, content)
+
+
+def read_trials(path: Path) -> pd.DataFrame:
+    trials = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )
+    trials[["pooler", "repeat", "fold", "status", "key"]]  # A KeyError names those that are lost.
+    return tidy(trials)
+
+
+def tidy(trials: pd.DataFrame) -> pd.DataFrame:
+    """One order and one set of types, so that equal trials make an equal file."""
+    whole = trials.columns.intersection(["classes_present", "epochs", "best_epoch", "parameters"])
+    trials = trials.replace({"": np.nan}).astype(dict.fromkeys(whole, "Int64"))
+    last = [column for column in ("chosen", "key", "error") if column in trials]
+    trials = trials[[*trials.columns.drop(last), *last]]
+    return trials.sort_values(["pooler", "repeat", "fold"], ignore_index=True)
+
+
+def find_board(name: str | Path, out: Path) -> Path:
+    """The folder of a leaderboard, given as its name, its folder or its folder of runs."""
+    path, boards = Path(name), out / "leaderboards"
+    for folder in (boards / name, path, path.resolve().parent.parent / "leaderboards" / path.name):
+        if (folder / "board.json").is_file():
+            return folder
+    raise unknown(
+        f"leaderboard in {boards}:", str(name), [p.parent.name for p in boards.glob("*/board.json")]
+    )
+
+
+def stored_fingerprint(folder: Path) -> str | None:
+    return _read_info(folder).fingerprint if (folder / "board.json").exists() else None
+
+
+def _read_info(folder: Path) -> BoardInfo:
+    path = folder / "board.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        refuse_newer(path, stored["format"], FORMAT)
+        return BoardInfo.model_validate(stored)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot read {path} ({error}). Restore it, or move the leaderboard's folder away and "
+        "run again: finished trials are not repeated."
+    )

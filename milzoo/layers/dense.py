@@ -1,0 +1,47 @@
+"""Scaling and fully connected layers for embedders."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Standardise(nn.Module):
+    """(x - mean) / std along the last dimension."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, width: int):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("shift", torch.zeros(width))
+
+    def fit(self, mean: Tensor, std: Tensor) -> None:
+        # A column that is constant in training keeps its unit, or rounding noise would explode.
+        std = torch.where(std > 1e-6 * std.max(), std, 1.0)
+        self.scale.copy_(1 / std)
+        self.shift.copy_(-mean / std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, x.to(self.scale.dtype), self.scale)
+
+
+class Dense(nn.Linear):
+    """Linear, ReLU and dropout, at a fraction of the cost of the three modules on a CPU."""
+
+    def __init__(self, in_features: int, out_features: int, dropout: float):
+        super().__init__(in_features, out_features)
+        self.dropout = dropout
+
+    def forward(self, input: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        if not (self.training and self.dropout):
+            return F.linear(input, self.weight, self.bias).relu_()
+        gain = 1 / (1 - self.dropout)
+        x = torch.addmm(self.bias, input, self.weight.T, beta=gain, alpha=gain)
+        # One 64-bit draw decides four units. The mask stays out of the graph, because ReLU
+        # passes no gradient through the zeros that it leaves.
+        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
+        draws = draws.random_(-(2**63), None, generator=generator).view(torch.int16)
+        keep = draws[: x.numel()].ge_(int((self.dropout - 0.5) * 2**16))
+        x.detach().mul_(keep.view_as(x))
+        return x.relu_()

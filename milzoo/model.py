@@ -1,0 +1,33 @@
+"""A bag classifier: embedder, pooler, head."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from milzoo.bags import Bags
+from milzoo.embedders.mlp import Embedder
+from milzoo.pooler import Pooled, Pooler
+
+
+class Model(nn.Module):
+    """The head is linear, or has one hidden layer of `head_width` units.
+
+    A pooler that returns logits of its own bypasses it.
+    """
+
+    __call__: Callable[[Bags], tuple[Tensor, Pooled, Bags]]
+
+    def __init__(self, embedder: Embedder, pooler: Pooler, head_width: int = 0):
+        super().__init__()
+        self.embedder = embedder
+        self.pooler = pooler
+        hidden = [nn.Linear(pooler.out_features, head_width), nn.ReLU()] if head_width else []
+        output = nn.Linear(head_width or pooler.out_features, pooler.num_classes)
+        self.head = nn.Sequential(*hidden, output)
+
+    def forward(self, bags: Bags) -> tuple[Tensor, Pooled, Bags]:
+        """The (bags, classes) logits, the pooler's output, and the embedded bags that it saw."""
+        embedded = bags.with_features(self.embedder(bags.features))
+        pooled = self.pooler(embedded)
+        logits = self.head(pooled.embedding) if pooled.logits is None else pooled.logits
+        return logits.float(), pooled, embedded
