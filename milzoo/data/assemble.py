@@ -53,6 +53,8 @@ def assemble(
     splits = resolve_splits(listings, bags, findings)
     findings.settle()
 
+    if lone := [name for name in classes if labels.count(name) == 1]:  # often a typing slip
+        findings.notes.append(f"Classes with only one slide: {some(lone)}.")
     anonymous = sum(slide.patient is None for slide in slides)
     if 0 < anonymous < len(slides):
         count = counted(anonymous, "slide")

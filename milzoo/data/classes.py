@@ -19,7 +19,9 @@ _NEGATIVE = re.compile(
 
 def class_name(label: str) -> str:
     """`1.0` is the class `1`: pandas writes it so as soon as a column has a blank."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+    if re.fullmatch(r"-?\d+(\.\d+|(\.\d+)?[eE]\+\d\d)", label) and float(label).is_integer():
+        return str(int(float(label)))
+    return label
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,13 @@ class Task:
                 "Spell it one way or, if they do differ, list the classes in --classes."
                 for names in spellings(present)
             ]
-            if self.ordered and len(classes) > 2 and not all(map(_NUMBER.search, classes)):
+            words = [name for name in present if not _NUMBER.fullmatch(name)]
+            if words and len(present) - len(words) > max(1, len(words)):
+                errors.append(
+                    f"{where} holds numbers, but also {some(map(repr, words))}. "
+                    "Correct that, or list the classes in order in --classes."
+                )
+            elif self.ordered and len(classes) > 2 and not all(map(_NUMBER.search, classes)):
                 errors.append(f"Give the order of the grades {some(classes)} with --classes.")
         if len(present) < 2:
             errors.append(f"{where} holds only the class {some(present)}. Two or more are needed.")

@@ -19,7 +19,7 @@ PATIENT = (
     *("case_submitter_id", "bcr_patient_barcode", "pat_id", "pid", "mrn"),
 )
 LABEL = (
-    *("label", "labels", "class", "target", "category", "y", "diagnosis", "subtype"),
+    *("label", "labels", "class", "target", "category", "diagnosis", "subtype"),
     *("isup_grade", "isup", "grade"),
 )
 SITE = (
@@ -27,6 +27,7 @@ SITE = (
     *("tissue_source_site", "tss"),
 )
 SPLIT = ("split", "set", "subset", "part", "partition", "dataset", "train_test")
+REMARKS = ("remarks", "remark", "notes", "note", "comments", "comment")
 EVERY = (*SLIDE, *VAGUE_SLIDE[:-1], *PATIENT, *LABEL, *SITE, *SPLIT)
 
 

@@ -122,8 +122,8 @@ def _label_column(
         return name
     if len(usual := table.matching(columns.LABEL)) == 1:
         return usual[0]
-    splits = [*table.matching([*columns.SPLIT, source.split_column or ""])]
-    others = {"", *taken, *splits, *columns.fold_columns(table)}
+    known = table.matching([*columns.SPLIT, *columns.REMARKS, source.split_column or ""])
+    others = {"", *taken, *known, *columns.fold_columns(table)}
     if len(rest := [name for name in table.columns if name not in others]) != 1:
         raise _no_column(table, "label")
     findings.notes.append(f"The labels are the column '{rest[0]}'.")
@@ -151,7 +151,7 @@ def _join(
     elif len(without) == len(patients):
         raise InputError(
             f"{table.path} and {slides.path} have no patient in common. "
-            f"The first has {some(without, 3)}; the second has {some(owned, 3)}."
+            f"The first has {some(without, 3)}; the second has {some(owned, 3) or 'none'}."
         )
     elif without:
         findings.notes.append(f"Not used: {counted(len(without), 'patient')} with no slide.")

@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from milzoo.data import columns
 from milzoo.data.findings import Flaw, Unusable
 from milzoo.data.folder import SlideFiles
+from milzoo.data.table import column_key
 
 _FEATURE_KEYS = ("features", "feats", "patch_embeddings", "embeddings", "arr_0")
+_TABLE_KEYS = frozenset(map(column_key, (*columns.EVERY, "train")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +80,10 @@ def as_array(values: Any) -> NDArray[Any]:
 
 def is_feature_file(files: SlideFiles) -> bool:
     """False for the tables that lie among .csv features, such as DSMIL's lists of slides."""
-    if not files.features.lower().endswith(".csv"):
-        return True
-    with suppress(OSError, ValueError, csv.Error):
-        with Path(files.features).open(encoding="utf-8-sig") as file:
-            first = next(csv.reader(file), [])
-        return _is_numbered(first) or bool([float(cell) for cell in first])
-    return False
+    if files.features.lower().endswith(".csv"):
+        with suppress(OSError, ValueError), Path(files.features).open(encoding="utf-8-sig") as file:
+            return _TABLE_KEYS.isdisjoint(map(column_key, re.split("[,;\t]", file.readline())))
+    return True
 
 
 def _from_arrays(arrays: Mapping[str, Any]) -> Slide:
@@ -181,26 +181,32 @@ def _read_numpy(path: Path) -> Slide:
 
 
 def _read_csv(path: Path) -> Slide:
-    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(", ")]
-    first = next(csv.reader(lines[:1]), [])
-    has_header = _is_numbered(first)
+    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(",;\t ")]
+    if not lines:
+        return Slide(np.empty(0))
+    separator = next((mark for mark in "\t;" if mark in lines[0]), ",")
+    lines = [line.rstrip(separator + " ") for line in lines]
+    first = next(csv.reader(lines[:1], delimiter=separator, skipinitialspace=True))
+    indexed = not first[0]  # pandas adds an index column with no name
+    has_header = _is_numbered(first[indexed:])
     if not lines[has_header:]:
         return Slide(np.empty(0))
-    # An unnamed first column is the index that pandas adds.
-    columns = [number for number, name in enumerate(first) if name] if has_header else None
-    if len({line.count(",") for line in lines}) > 1:
-        raise ValueError("its rows differ in length: it must hold comma-separated numbers only")
-    rows = lines[has_header:]
-    return Slide(np.loadtxt(rows, delimiter=",", quotechar='"', usecols=columns, ndmin=2))
+    values = np.loadtxt(lines[has_header:], delimiter=separator, quotechar='"', ndmin=2)
+    if values.shape[1] != len(first):
+        raise ValueError(f"it has {len(first)} column names for {values.shape[1]} columns")
+    if indexed and (values[:, 0] != np.rint(values[:, 0])).any():
+        raise ValueError("its first column has no name, and is not an index")
+    return Slide(values[:, int(indexed) :])
 
 
 def _is_numbered(header: list[str]) -> bool:
     """Whether a row reads `0,1,2...` or `f1,f2,f3...`: the names of features and nothing else."""
-    names = [name.strip() for name in header if name]
-    prefix = names[0].rstrip("0123456789") if names else ""
-    return len(names) > 1 and any(
-        names == [f"{prefix}{start + number}" for number in range(len(names))] for start in (0, 1)
-    )
+    found = re.match(r"[A-Za-z_ ]*", header[0])
+    prefix = found[0] if found else ""
+    with suppress(ValueError):
+        numbers = np.array([float(name.removeprefix(prefix)) for name in header])
+        return numbers[0] in (0, 1) and len(numbers) > 1 and bool((np.diff(numbers) == 1).all())
+    return False
 
 
 def _encoder_of(folder: Path) -> str | None:

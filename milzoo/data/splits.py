@@ -198,7 +198,7 @@ def _faults(
 
 
 def _read_table(path: Path, column: str | None) -> list[Listing]:
-    table = read_table(path, columns.EVERY)
+    table = read_table(path, (*columns.SLIDE, *columns.PATIENT, *columns.SPLIT))
     # CLAM's `train`, or MIL_BASELINE's `train_slide_path`
     keys = {name: column_key(name).removesuffix("slidepath") for name in table.columns}
     lists = {_PART[key]: table[name] for name, key in keys.items() if key in _PART}

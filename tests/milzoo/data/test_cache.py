@@ -1,0 +1,108 @@
+import os
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from milzoo.data import cache
+from milzoo.data import load as loading
+from milzoo.data.load import load_slides
+from milzoo.errors import InputError
+from tests import formats
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The ids of the slides that are read from their files."""
+    seen, read_slide = [], cache.read_slide
+    for module in (cache, loading):
+        monkeypatch.setattr(module, "read_slide", lambda f: seen.append(f.id) or read_slide(f))
+    return seen
+
+
+def change(slides, tmp_path):
+    """Rewrite a slide with the size and date that it had."""
+    path = tmp_path / "features" / "s00.npz"
+    before = path.stat()
+    slides[0].features += 1
+    formats.npz(path.parent, slides[:1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_reopening_reads_no_slide(load, slides, reads):
+    first = load()
+    reads.clear()
+    slides[0].label = "tumour"
+    second = load()
+    assert (second.store.folder, second.labels[0], reads) == (first.store.folder, 1, [])
+
+
+def test_a_changed_file_replaces_the_store(load, slides, tmp_path):
+    stale = load().store.folder
+    change(slides, tmp_path)
+    np.testing.assert_array_equal(load().store.features[:11], slides[0].features)
+    assert not stale.exists()
+
+
+def test_new_reading_logic_replaces_the_store(load, monkeypatch):
+    stale = load().store.folder
+    monkeypatch.setattr(cache, "VERSION", cache.VERSION + 1)
+    assert load().store.folder != stale
+    assert not stale.exists()
+
+
+def test_another_cohort_keeps_the_store_it_shares(load, slides, tmp_path):
+    other = load(features=formats.npz(tmp_path / "copy", slides)).store
+    assert load().store.folder == other.folder
+    change(slides, tmp_path)
+    load()
+    assert pickle.loads(pickle.dumps(other)).features[0, 0] == slides[0].features[0, 0] - 1
+
+
+def test_a_stale_store_stays_while_a_run_uses_it(load, slides, tmp_path):
+    stale = load().store.folder
+    change(slides, tmp_path)
+    with FileLock(stale.parent / "another.user"):
+        load()
+        assert stale.exists()
+    load()
+    assert not stale.exists()
+
+
+def test_a_killed_build_is_started_again(load):
+    store = load().store
+    scratch = store.folder.rename(store.folder.with_name("scratch"))
+    (scratch / "features").write_bytes(b"half")
+    assert len(load().store.features) == store.offsets[-1]
+    assert not scratch.exists()
+
+
+def test_simultaneous_loads_build_once(slides, tmp_path, reads):
+    root = formats.npz(tmp_path / "features", slides)
+    with ThreadPoolExecutor(3) as pool:
+        loaded = list(pool.map(lambda _: load_slides(root, tmp_path / "cache"), range(3)))
+    assert len({each.store.folder for each in loaded}) == 1
+    assert reads.count("s00") == 2  # checked once, stored once
+
+
+def test_a_file_that_changes_after_its_check_is_not_stored(load, slides, tmp_path, monkeypatch):
+    compare = loading.compare_slides
+    monkeypatch.setattr(
+        loading, "compare_slides", lambda *a: change(slides, tmp_path) or compare(*a)
+    )
+    with pytest.raises(InputError, match="s00 changed while it was being read"):
+        load()
+
+
+def test_memory_does_not_grow_with_the_cohort(tmp_path):
+    bag = np.zeros((1000, 64), np.float32)
+    for number in range(60):
+        np.save(formats.place(tmp_path / "features" / f"{number}.npy"), bag)
+    tracemalloc.start()
+    load_slides(tmp_path / "features", tmp_path / "cache")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * bag.nbytes
