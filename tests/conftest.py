@@ -1,6 +1,8 @@
 import os
+import sys
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
@@ -21,3 +23,10 @@ def real_data(tmp_path_factory):
         return target
 
     return unzip
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Leave out `report.html`, which takes longer to draw than small trials take to run."""
+    page = SimpleNamespace(write_report=lambda board, _: (board.folder / "report.html").touch())
+    monkeypatch.setitem(sys.modules, "bench.report.page", page)

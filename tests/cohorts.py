@@ -1,0 +1,38 @@
+"""A small made-up cohort, and a way to run it in a fraction of a second."""
+
+import numpy as np
+
+import bench
+
+QUICK = {
+    "split.repeats": 1,
+    "split.folds": 3,
+    "train.epochs": 3,
+    "train.lr": 0.01,
+    "model.width": 8,
+}
+
+
+def make_bags(count=48, classes=2, width=6, seed=0):
+    """Bags of 3 to 11 tiles on a grid. A third of each bag's tiles give its class away."""
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % classes
+    bags, coords = [], []
+    for label in labels:
+        size = random.integers(3, 12)
+        tiles = random.normal(size=(size, width)).astype(np.float32)
+        tiles[: size // 3, label % width] += 4
+        bags.append(tiles)
+        coords.append(256 * np.stack(np.divmod(np.arange(size), 3), axis=1))
+    return bags, labels, coords
+
+
+def make_suite(count=48, classes=2, coords=False, **more):
+    bags, labels, places = make_bags(count, classes)
+    spatial = {"coords": places, "pitch": 256} if coords else {}
+    return bench.Suite.from_bags(bags, labels, **spatial, **more).updated(QUICK)
+
+
+def run(out, poolers=("mean",), suite=None, workers=0, **keywords):
+    executor = bench.LocalExecutor(workers, "cpu")
+    return bench.run(suite or make_suite(), poolers, out=out, executor=executor, **keywords)
