@@ -49,17 +49,10 @@ class NystromAttention(nn.Module):
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
     def _convolve(self, v: Tensor, length: int) -> Tensor:
-        """The first `length` outputs of the filters, on (batch, heads, tokens, width).
-
-        As products of a banded matrix with overlapping blocks of tokens, which is several times
-        faster than a depthwise convolution this long.
-        """
-        reach, block = _TAPS // 2, min(length, 64)
-        blocks = -(-length // block)
-        v = F.pad(v, (0, 0, reach, blocks * block + reach - v.shape[2]))
-        band = F.pad(self.filters, (block - 1, block - 1)).unfold(1, block + _TAPS - 1, 1).flip(1)
-        windows = v.unfold(2, block + _TAPS - 1, block).mT
-        return (band[:, None] @ windows).flatten(2, 3)[:, :, :length]
+        """The first `length` outputs of the filters, on (batch, heads, tokens, width)."""
+        reach, filters = _TAPS // 2, self.filters[:, None, :, None]
+        out = F.conv2d(v[:, :, : length + reach], filters, padding=(reach, 0), groups=self.heads)
+        return out[:, :, :length]
 
 
 def run_means(x: Tensor, runs: int) -> Tensor:
