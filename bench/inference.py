@@ -24,13 +24,15 @@ class Inference:
         diagnostics: The pooler's own figures, averaged over the bags.
         rows: (tiles,): the store's row of each tile score, if they were asked for and exist.
         scores: (tiles,), or with more than two classes perhaps (tiles, classes) log-probabilities.
+        tile_extras: With the scores, what else the pooler says of each tile.
     """
 
     probabilities: Floats
     tiles: int
     diagnostics: dict[str, float]
-    rows: Indices | None = None
-    scores: Floats | None = None
+    rows: Indices | None
+    scores: Floats | None
+    tile_extras: dict[str, np.ndarray]
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
@@ -43,7 +45,7 @@ def infer(
 ) -> Inference:
     model.eval()
     logits, scores, rows = [], [], []
-    diagnostics = defaultdict(list)
+    diagnostics, extras = defaultdict(list), defaultdict(list)
     tiles = 0
     with autocast(loader.device, precision):
         for each, bags in loader(draws):
@@ -55,12 +57,15 @@ def infer(
             if tile_scores and pooled.scores is not None:
                 scores.append(_comparable(pooled.scores.double()).cpu().numpy())
                 rows += each.rows
+                for name in model.pooler.tile_extras:
+                    extras[name].append(pooled.extras[name].cpu())
     return Inference(
         torch.cat(logits).double().softmax(1).cpu().numpy(),
         tiles,
         {name: torch.cat(values).mean().item() for name, values in diagnostics.items()},
         np.concatenate(rows) if scores else None,
         np.concatenate(scores) if scores else None,
+        {name: torch.cat(values).numpy() for name, values in extras.items()},
     )
 
 

@@ -57,6 +57,9 @@ class Pooler(nn.Module):
     order_dependent: ClassVar[bool] = False
     """Whether the method, by design, gives another result when the tiles are reordered."""
 
+    tile_extras: ClassVar[tuple[str, ...]] = ()
+    """The (tiles,) entries of `Pooled.extras` that predictions show beside the tile scores."""
+
     pool: Callable[..., Tensor | Pooled]
     """`pool(tiles)`, or with `needs_coords` `pool(tiles, coords)`: one bag's vector, or a `Pooled`
     whose `embedding` and `logits` are vectors."""

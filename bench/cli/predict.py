@@ -16,6 +16,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="gets the results")
     parser.add_argument("--repeat", type=options.count, help="default: the mean over all repeats")
     parser.add_argument("--fold", type=options.count, help="default: the mean over all folds")
+    parser.add_argument("--drop", action="store_true", help="leave out unreadable slides")
     options.declare_plugins(parser)
     options.declare_out(parser)
     options.declare_device(parser)
@@ -31,6 +32,7 @@ def execute(arguments: Namespace) -> int:
         plugins=arguments.plugin,
         out=arguments.out,
         device=arguments.device,
+        drop=arguments.drop,
     )
     prediction.write(arguments.to)
     print(f"{len(prediction.slides):,} slides predicted: {arguments.to / 'predictions.csv'}")

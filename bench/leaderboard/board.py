@@ -24,7 +24,12 @@ _TEXT_COLUMNS = ("pooler", "status", "chosen", "key", "error")
 
 
 class CohortInfo(BaseModel):
-    """`classes` counts the bags of each class, in the cohort's order."""
+    """
+    Attributes:
+        classes: The number of bags of each class, in the cohort's order.
+        own_pitch: The pitch that the user stated for tiles on no grid.
+        dropped: Why each slide that was left out on request could not be used.
+    """
 
     slides: int
     bags: int
@@ -35,6 +40,8 @@ class CohortInfo(BaseModel):
     width: int
     median_tiles: float
     notes: list[str]
+    own_pitch: float | None = None
+    dropped: dict[str, str] = {}
 
 
 class Design(BaseModel):

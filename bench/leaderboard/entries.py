@@ -87,6 +87,8 @@ def describe(experiment: Experiment, plugins: list[str]) -> BoardInfo:
             width=cohort.store.width,
             median_tiles=float(np.median(cohort.store.sizes)),
             notes=[*cohort.notes, *suite.file.notes],
+            own_pitch=suite.file.data.get("pitch"),
+            dropped=dict(cohort.dropped),
         ),
         design=_design(experiment),
         settings=experiment.settings.flat(),

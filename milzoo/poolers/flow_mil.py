@@ -50,6 +50,8 @@ class FlowMIL(Pooler):
         alternate: Train the bag branch in even epochs, and the latent branch in odd ones.
     """
 
+    tile_extras = ("attention", "prototype")
+
     extremes: Tensor
     """The least and greatest attention logit of the last epoch."""
 
