@@ -150,4 +150,4 @@ def _entrants(
 
 
 def _obstacles(experiment: Experiment, entrants: Sequence[Entrant]) -> dict[str, str]:
-    return {e.label: reason for e in entrants if (reason := e.obstacle(experiment.cohort))}
+    return {e.label: reason for e in entrants if (reason := experiment.obstacle(e))}

@@ -59,17 +59,22 @@ class Entrant:
     def with_options(self, options: Mapping[str, Any]) -> Entrant:
         return Entrant.parse(self.label, options)
 
-    def obstacle(self, cohort: Cohort) -> str | None:
-        """Why the pooler cannot run on `cohort`, if it cannot."""
-        if cohort.store.coords is None and (self.cls.needs_coords or self.shuffle_coords):
-            return "needs tile coordinates, and these features have none"
-        return None
+    def build(self, width: int, cohort: Cohort) -> Pooler:
+        """The pooler, made outside any trial, so that options which do not fit are bad input."""
+        try:
+            return self.cls(width, len(cohort.classes), **self.options)
+        except InputError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"'{self.label}' cannot be built. {cause}") from error
 
     def check(self, width: int, cohort: Cohort) -> None:
         """Refuse options that cannot be built, and a plugin that breaks the contract."""
-        case = testing.Case(self.spec, width, len(cohort.classes), cohort.store.coords is not None)
+        self.build(width, cohort)
         if self.cls.__module__.startswith("milzoo.poolers."):
-            self.cls(width, len(cohort.classes), **self.options)
-        elif failures := testing.failures(case):
+            return
+        case = testing.Case(self.spec, width, len(cohort.classes), cohort.store.coords is not None)
+        if failures := testing.failures(case):
             found = "".join(f"\n- {message}" for message in dict.fromkeys(failures.values()))
             raise InputError(f"'{self.label}' breaks the pooler contract:{found}")

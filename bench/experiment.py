@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from bench.trial import Trial
 from milzoo.data.cohort import Cohort
 from milzoo.data.sets import Workspace
 from milzoo.errors import InputError, unknown
+from milzoo.pooler import Extent
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Experiment:
     out: Path
     asked_name: str | None = None
     tune: int = 0
+    _widths: dict[str, int] = field(default_factory=dict, init=False)
 
     @classmethod
     def prepare(
@@ -131,11 +134,26 @@ class Experiment:
                 done[trial.key] = records.read(trial.key)
         return [done[trial.key] or trial.failure("its record was lost") for trial in trials]
 
+    def obstacle(self, entrant: Entrant) -> str | None:
+        """Why a pooler cannot run on this cohort, if it cannot."""
+        store, limits = self.cohort.store, (self.settings.train.tiles, self.settings.eval.tiles)
+        if entrant.shuffle_coords and store.coords is None:
+            return "shuffles tile coordinates, and these features have none"
+        most = max(min(store.sizes.max(), limit or math.inf) for limit in limits)
+        extent = Extent(int(most), store.coords is not None, store.pitch)
+        return entrant.build(self._width(self.settings), self.cohort).obstacle(extent)
+
     def check(self, trials: Sequence[Trial]) -> None:
         """Find in a second what would otherwise fail in every trial."""
         for trial in {(t.entrant.label, repr(t.settings.model)): t for t in trials}.values():
-            embedder = build_embedder(trial.settings.model, self.cohort.store.width)
-            trial.entrant.check(embedder.out_features, self.cohort)
+            trial.entrant.check(self._width(trial.settings), self.cohort)
+
+    def _width(self, settings: Settings) -> int:
+        """The width of the tiles that a pooler gets."""
+        key = repr(settings.model)
+        if key not in self._widths:
+            self._widths[key] = build_embedder(settings.model, self.cohort.store.width).out_features
+        return self._widths[key]
 
 
 def store_cache(out: Path) -> Path:

@@ -4,18 +4,19 @@ import ast
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 
+import milzoo
 from bench.hashing import checksum, digest
 from milzoo.pooler import Pooler
 from milzoo.registry import list_poolers, pooler_class
 
-_Definition = ast.FunctionDef | ast.ClassDef
+_digests: dict[type[Pooler], str] = {}
 
 
 def is_importable(cls: type[Pooler]) -> bool:
@@ -23,30 +24,43 @@ def is_importable(cls: type[Pooler]) -> bool:
     return cls.__module__ != "__main__" and _file(cls) is not None
 
 
-@cache
 def source_digest(cls: type[Pooler]) -> str:
     """Covers the pooler's module and the project's and plugin's modules that it imports.
 
-    Comments, docstrings and layout do not count, nor do unrelated poolers in the same file.
+    Comments, docstrings, layout and version numbers do not count, nor do unrelated poolers in the
+    same file. The hash is taken once: later edits on disk do not reach the imported class.
     """
-    file = _file(cls)
+    if cls not in _digests:
+        sources, pending = {}, [cls]
+        while pending:
+            if (each := pending.pop()) not in sources:
+                sources[each], created = _sources(each)
+                pending += created
+        _digests[cls] = digest([(each.__qualname__, code) for each, code in sources.items()])
+    return _digests[cls]
+
+
+def _sources(cls: type[Pooler]) -> tuple[dict[str, str], list[type[Pooler]]]:
+    """The code of each module that `cls` rests on, and the poolers that it builds by name."""
+    file, created = _file(cls), []
     if file is None:  # A notebook's or a closure's code lives in memory alone.
         sources = {"": checksum(cloudpickle.dumps(cls))}
-        pending = [("milzoo", Path(sys.modules["milzoo"].__file__ or ""))]
+        pending = [("milzoo", Path(milzoo.__file__))]
     else:
         sources, pending = {}, [(cls.__module__, file)]
     while pending:
         module, path = pending.pop()
         if module in sources:
             continue
-        tree = _without_other_poolers(path, cls.__qualname__) if path == file else _parse(path)
-        sources[module] = ast.unparse(tree)
-        sources |= {f":{name}": source_digest(other) for name, other in _created(tree, cls)}
+        code = _read(path, cls.__qualname__ if path == file else None)
+        sources[module] = code.text
+        created += [pooler_class(name) for name in code.created if name in list_poolers()]
         package = module if path.name == "__init__.py" else module.rpartition(".")[0]
-        for name in _imports(tree, package):
+        for name in (name for name in code.imports if package or not name.startswith(".")):
+            name = resolve_name(name, package)
             if found := _own_module(name, cls.__module__.partition(".")[0]):
                 pending.append((name, found))
-    return digest(cls.__qualname__, sources)
+    return sources, created
 
 
 def _file(cls: type[Pooler]) -> Path | None:
@@ -55,25 +69,46 @@ def _file(cls: type[Pooler]) -> Path | None:
     return Path(file) if file and on_disk else None
 
 
+class _Code(NamedTuple):
+    text: str
+    imports: list[str]
+    created: list[str]
+
+
 @cache
-def _parse(path: Path) -> ast.Module:
+def _read(path: Path, pooler: str | None) -> _Code:
+    """A module's code. If it is `pooler`'s home, without the poolers that it has no use for."""
     tree = ast.parse(path.read_bytes())
+    if pooler is not None:
+        tree = _without_other_poolers(tree.body, pooler)
+    imports, created = [], []
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | _Definition):
-            node.body = [
-                line
-                for line in node.body
-                if not (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
-            ]
-    return tree
+        match node:
+            case ast.Module() | ast.FunctionDef() | ast.ClassDef():
+                node.body = [line for line in node.body if not _is_inert(line)]
+            case ast.Import(names):
+                imports += [alias.name for alias in names]
+            case ast.ImportFrom(module, names, level):  # Each name may be a module too.
+                parent = f"{module}." if module else ""
+                imports += ["." * level + (module or "")]
+                imports += ["." * level + parent + alias.name for alias in names]
+            case ast.Call(func, [ast.Constant(str(spec)), *_]) if "create_pooler" in ast.dump(func):
+                created.append(spec.partition(":")[0])
+    return _Code(ast.unparse(tree), imports, created)
 
 
-def _without_other_poolers(path: Path, own: str) -> ast.Module:
-    body = _parse(path).body
+def _is_inert(line: ast.stmt) -> bool:
+    match line:
+        case ast.Expr(ast.Constant()) | ast.Assign([ast.Name("__version__")], ast.Constant()):
+            return True
+    return False
+
+
+def _without_other_poolers(body: list[ast.stmt], own: str) -> ast.Module:
     others = {
         node.name: node
         for node in body
-        if isinstance(node, _Definition)
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
         and node.name != own
         and any("register_pooler" in ast.unparse(decorator) for decorator in node.decorator_list)
     }
@@ -83,26 +118,6 @@ def _without_other_poolers(path: Path, own: str) -> ast.Module:
         if not used:
             return tree
         others = {name: node for name, node in others.items() if name not in used}
-
-
-def _imports(tree: ast.Module, package: str) -> Iterator[str]:
-    """Every name that may be an imported module, those inside functions included."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
-
-
-def _created(tree: ast.Module, cls: type[Pooler]) -> Iterator[tuple[str, type[Pooler]]]:
-    """The poolers of other modules that this one builds by name."""
-    for node in ast.walk(tree):
-        match node:
-            case ast.Call(func, [ast.Constant(str(spec)), *_]) if "create_pooler" in ast.dump(func):
-                name = spec.partition(":")[0]
-                if name in list_poolers() and pooler_class(name) is not cls:
-                    yield name, pooler_class(name)
 
 
 @cache

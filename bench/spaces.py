@@ -102,7 +102,7 @@ def refuse_idle(
     split, largest = experiment.splits[0], experiment.cohort.store.sizes.max()
     trials = [search.varied(experiment, entrant, values_of({key: v}), split) for v in values]
     for trial in trials:
-        if obstacle := trial.entrant.obstacle(experiment.cohort):
+        if obstacle := experiment.obstacle(trial.entrant):
             raise InputError(f"'{trial.entrant.label}' cannot be swept here: it {obstacle}.")
     if not experiment.missing(trials):
         return

@@ -45,8 +45,6 @@ class Sweeper:
 
     def run(self) -> tuple[Sweep, pd.DataFrame]:
         keys = {name: spaces.key_of(name, self.entrant) for name in self.parameters}
-        if obstacle := self.entrant.obstacle(self.experiment.cohort):
-            raise InputError(f"'{self.entrant.label}' cannot be swept here: it {obstacle}.")
         space = {keys[name]: self._space(keys[name], v) for name, v in self.parameters.items()}
         for key, values in space.items():
             spaces.refuse_idle(key, values, self.entrant, self.experiment)

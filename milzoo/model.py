@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from milzoo.bags import Bags
-from milzoo.embedders.mlp import Embedder
+from milzoo.embedders import Embedder
 from milzoo.pooler import Pooled, Pooler
 
 
@@ -15,7 +15,7 @@ class Model(nn.Module):
     A pooler that returns logits of its own bypasses it.
     """
 
-    __call__: Callable[[Bags], tuple[Tensor, Pooled, Bags]]
+    __call__: Callable[..., tuple[Tensor, Pooled, Bags]]
 
     def __init__(self, embedder: Embedder, pooler: Pooler, head_width: int = 0):
         super().__init__()

@@ -44,6 +44,15 @@ class Targets:
     negative_class: int | None = None
 
 
+@dataclass(frozen=True)
+class Extent:
+    """What is known of a cohort's bags before training."""
+
+    most_tiles: int
+    has_coords: bool
+    pitch: float | None
+
+
 class Pooler(nn.Module):
     """Turns each bag of tiles into one vector.
 
@@ -64,7 +73,7 @@ class Pooler(nn.Module):
     """`pool(tiles)`, or with `needs_coords` `pool(tiles, coords)`: one bag's vector, or a `Pooled`
     whose `embedding` and `logits` are vectors."""
 
-    __call__: Callable[[Bags], Pooled]
+    __call__: Callable[..., Pooled]
 
     def __init__(self, in_features: int, num_classes: int, out_features: int | None = None):
         super().__init__()
@@ -90,6 +99,12 @@ class Pooler(nn.Module):
     def diagnostics(self, pooled: Pooled, bags: Bags) -> dict[str, Tensor]:
         """Named (bags,) figures that a trial averages over its test part and records."""
         return {}
+
+    def obstacle(self, extent: Extent) -> str | None:
+        """Why the pooler cannot run on such data, in words that follow "it". `None` if it can."""
+        if self.needs_coords and not extent.has_coords:
+            return "needs tile coordinates, and these features have none"
+        return None
 
     def start_epoch(self, epoch: int) -> None:
         """Called before each training epoch, counted from 0."""

@@ -35,7 +35,7 @@ class Case:
         pooler = create_pooler(self.spec, self.in_features, self.num_classes)
         with torch.no_grad():
             for parameter in pooler.parameters():
-                parameter += 0.02 * torch.randn_like(parameter)
+                parameter.add_(torch.randn_like(parameter), alpha=0.02)
         pooler.start_epoch(0)
         return pooler.train(training)
 
@@ -55,11 +55,12 @@ def check_shapes(case: Case) -> None:
     if not isinstance(pooled, Pooled):
         raise ContractError(f"forward returns a {type(pooled).__name__}, not a milzoo.Pooled.")
     tiles, classes = len(bags.features), case.num_classes
-    for name, tensor, shapes, meaning in [
+    expected: list[tuple[str, Tensor | None, list[tuple[int, ...]], str]] = [
         ("embedding", pooled.embedding, [(3, pooler.out_features)], "(bags, self.out_features)"),
         ("scores", pooled.scores, [(tiles,), (tiles, classes)], "(tiles,) or (tiles, classes)"),
         ("logits", pooled.logits, [(3, classes)], "(bags, classes)"),
-    ]:
+    ]
+    for name, tensor, shapes, meaning in expected:
         if tensor is not None and tuple(tensor.shape) not in shapes:
             raise ContractError(
                 f"The shape of `{name}` is {tuple(tensor.shape)} and must be {meaning}, "

@@ -27,9 +27,9 @@ def write_index(folder: Path) -> None:
     if index.exists() and not index.read_bytes().startswith(MARK.encode()):
         return
     boards = []
-    for info in sorted(folder.glob("*/board.json")):
+    for file in sorted(folder.glob("*/board.json")):
         try:
-            boards.append(Board.read(info.parent))
+            boards.append(Board.read(file.parent))
         except InputError as error:
             log.warning("Left out of the index: %s", error)
     lines = [
@@ -104,7 +104,7 @@ def _verdict(losses: pd.DataFrame) -> str:
     pairs = [
         (a, b) for a, b in combinations(losses.index, 2) if any(losses.loc[a] != losses.loc[b])
     ]
-    tests = [stats.wilcoxon(losses.loc[a], losses.loc[b]).pvalue for a, b in pairs]
+    tests = [float(stats.wilcoxon(losses.loc[a], losses.loc[b]).pvalue) for a, b in pairs]
     adjusted = zip(pairs, statistics.holm(tests), strict=True)
     found = "; ".join(f"{a} and {b}" for (a, b), p in adjusted if p < statistics.ALPHA)
     return f"Pairs that differ over {count} (Wilcoxon, Holm-corrected): {found or 'none'}."

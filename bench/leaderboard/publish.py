@@ -159,7 +159,7 @@ def _write_predictions(board: Board) -> None:
         for trial in board.trials[board.trials.pooler.isin(list(board.info.rows))].itertuples():
             record = records.finished(str(trial.key), warn=False)
             if record is not None and record.probabilities is not None:
-                columns = [trial.pooler, record.repeat, record.fold, record.bags]
+                columns: list[object] = [trial.pooler, record.repeat, record.fold, record.bags]
                 columns += [classes[record.labels], *record.probabilities.T]
                 table = pd.DataFrame(dict(zip(header, columns, strict=True)))
                 file.write(markup.csv(table, header=False).encode())

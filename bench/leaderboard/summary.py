@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,8 @@ def mean_and_std(trials: pd.DataFrame, columns: list[str]) -> dict[str, object]:
 
 def summarise(board: Board) -> pd.DataFrame:
     """A line for each pooler, best first, then the controls, then those that could not run."""
-    info, rows = board.info, []
+    info = board.info
+    rows: list[dict[Any, Any]] = []
     diagnostics = [column for column in board.trials if str(column).startswith("diagnostic_")]
     by_pooler = dict(iter(board.trials.groupby("pooler")))
     for label in dict.fromkeys([*info.rows, *map(str, by_pooler)]):

@@ -94,8 +94,8 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
         ]
     elif (summary.kind == "pooler").sum() > 1:
         lines.append(f"{TIED} cannot be told from the best: a test needs two trials or more.")
-    for row in summary[summary.kind == "not applicable"].itertuples():
-        lines.append(f"{row.pooler} is not applicable: it {row.note}.")
+    skipped = ((label, row.skipped) for label, row in info.rows.items() if row.skipped)
+    lines += [f"{label} is not applicable: it {reason}." for label, reason in skipped]
     for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
         lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")
     partial = trials[trials.classes_present < len(info.cohort.classes)]

@@ -1,5 +1,7 @@
 """Scaling and fully connected layers for embedders."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -7,6 +9,8 @@ from torch.nn import functional as F
 
 class Standardise(nn.Module):
     """(x - mean) / std along the last dimension."""
+
+    __call__: Callable[..., Tensor]
 
     scale: Tensor
     shift: Tensor

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from milzoo import segment
 from milzoo.bags import Bags
-from milzoo.layers.graph import Graph, nearest_in_features, nearest_in_space
-from milzoo.pooler import Pooled, Pooler, Targets
+from milzoo.layers.graph import MOST_FEATURE_TILES, Graph, nearest_in_features, nearest_in_space
+from milzoo.pooler import Extent, Pooled, Pooler, Targets
 from milzoo.registry import register_pooler
 
 
@@ -74,6 +74,15 @@ class GraphCNN(Pooler):
         else:
             nearest = nearest_in_space(bags.coords, bags.slide_index, self.neighbours)
         return Graph.from_nearest(nearest, bags)
+
+    def obstacle(self, extent: Extent) -> str | None:
+        by_features = self.graph == "features" or not extent.has_coords
+        if by_features and extent.most_tiles > MOST_FEATURE_TILES:
+            return (
+                f"builds a graph from features for bags of up to {MOST_FEATURE_TILES:,} tiles, "
+                f"and one has {extent.most_tiles:,}"
+            )
+        return None
 
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
         extras, bags = pooled.extras, targets.bags
