@@ -16,6 +16,7 @@ import milzoo
 from bench.settings import Settings
 from milzoo.data.store import FeatureStore
 from milzoo.errors import InputError
+from milzoo.hardware import has_native_bf16
 
 _BF16_WORK = 2e8
 """Multiplications in a step's first layer, below which preparing bf16 costs more than it saves."""
@@ -42,13 +43,6 @@ def resolve_precision(settings: Settings, store: FeatureStore, device: str) -> S
     work = tiles * settings.train.batch_size * store.width * settings.model.width
     bf16 = work >= _BF16_WORK and has_native_bf16(device)
     return settings.updated({"train.precision": "bf16" if bf16 else "fp32"})
-
-
-def has_native_bf16(device: str) -> bool:
-    if device == "cuda":
-        return torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""From whole-slide images to tiles, features and tile labels."""

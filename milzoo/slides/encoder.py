@@ -1,0 +1,114 @@
+"""A timm model as an encoder of tiles."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from milzoo.errors import InputError, some
+from milzoo.hardware import has_native_bf16
+from milzoo.slides.image import Pixels
+from milzoo.slides.settings import Preparation
+
+# Pixels in a batch. On a CPU, activations that stay in the cache matter more than large products.
+_CPU_PIXELS, _GPU_PIXELS = 1 << 19, 1 << 23
+
+
+class Backbone(nn.Module):
+    """A timm model without its classifier: normalised (tiles, RGB, side, side) -> (tiles, width).
+
+    Attributes:
+        side: The only tile size that the model takes, if it has one.
+        mean, std: The normalisation that it was trained with, for values from 0 to 1.
+    """
+
+    def __init__(self, name: str, weights: Path | None, options: Mapping[str, Any]):
+        super().__init__()
+        # Some model cards ask for a layer of timm's, such as SwiGLUPacked.
+        keywords = {
+            key: getattr(timm.layers, value, value) if isinstance(value, str) else value
+            for key, value in options.items()
+        }
+        try:
+            # The classifier goes afterwards: with num_classes=0, timm lets missing weights pass.
+            self.model: Any = timm.create_model(name, pretrained=weights is None, **keywords)
+            self.model.reset_classifier(0)
+            if weights is not None:
+                _load_weights(self.model, weights)
+        except Exception as error:  # timm, torch and the hub each fail in their own ways
+            source = f" from {weights}" if weights else ""
+            cause = " ".join(str(error).split())[:300] or type(error).__name__
+            raise InputError(f"Cannot load the encoder '{name}'{source}: {cause}") from error
+        config = self.model.pretrained_cfg
+        self.side: int | None = config["input_size"][-1] if config.get("fixed_input_size") else None
+        self.mean: tuple[float, ...] = config["mean"]
+        self.std: tuple[float, ...] = config["std"]
+
+    def forward(self, images: Tensor) -> Tensor:
+        output: Tensor = self.model(images)
+        return output[:, 0] if output.ndim == 3 else output  # the class token, if not pooled
+
+
+class Encoder:
+    """A frozen backbone, arranged for speed: (tiles, side, side, RGB) bytes -> float32 features.
+
+    Attributes:
+        side: The pixels that a tile must be read at.
+        batch: How many tiles to pass at once.
+    """
+
+    def __init__(self, settings: Preparation, device: str):
+        self.device = torch.device(device)
+        self.precision = settings.precision
+        if self.precision == "auto":
+            self.precision = "bf16" if has_native_bf16(self.device.type) else "fp32"
+        backbone = Backbone(settings.encoder, settings.weights, settings.encoder_options).eval()
+        if isinstance(backbone.model, timm.models.ResNet):
+            _fold_batch_norms(backbone.model)
+        for layer in backbone.modules():
+            # Autocast would convert these again for every batch.
+            if self.precision == "bf16" and type(layer) in (nn.Conv2d, nn.Linear):
+                layer.bfloat16()
+        self._backbone = backbone.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        mean, std = torch.tensor([backbone.mean, backbone.std], device=self.device)[..., None, None]
+        self._gain, self._offset = 1 / (255 * std), -mean / std
+        self.side = backbone.side or settings.tile
+        on_cpu = _CPU_PIXELS * max(1, torch.get_num_threads() // 2)
+        pixels = min(on_cpu, _GPU_PIXELS) if self.device.type == "cpu" else _GPU_PIXELS
+        self.batch = max(1, pixels // self.side**2)
+
+    @torch.inference_mode()
+    def __call__(self, tiles: Pixels) -> Tensor:
+        # Only the strides change, so the images are channels-last with no copy.
+        images = torch.from_numpy(tiles).to(self.device).permute(0, 3, 1, 2)
+        images = images.float().mul_(self._gain).add_(self._offset)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            features: Tensor = self._backbone(images)
+        return features.float().cpu()
+
+
+def _load_weights(model: Any, path: Path) -> None:
+    state = timm.models.load_state_dict(str(path), weights_only=True)
+    heads = model.pretrained_cfg.get("classifier") or ()
+    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    state = {name: value for name, value in state.items() if not name.startswith(prefixes)}
+    missing, unexpected = model.load_state_dict(state, strict=False)
+    if missing or unexpected:
+        raise ValueError(
+            f"the file lacks {some(missing, 3) or 'nothing'}, and the model has no place for "
+            f"{some(unexpected, 3) or 'nothing'}."
+        )
+
+
+def _fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets, a batch norm that is declared right after a convolution follows it."""
+    for block in list(resnet.modules()):
+        for (first, conv), (second, norm) in pairwise(list(block.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, first, fuse_conv_bn_eval(conv, norm))
+                setattr(block, second, nn.Identity())

@@ -1,0 +1,102 @@
+"""Where a slide's tiles lie."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from milzoo.data.cohort import Indices
+from milzoo.data.ids import slide_id
+from milzoo.errors import InputError
+from milzoo.slides import tissue
+from milzoo.slides.image import SlideImage
+from milzoo.slides.settings import Preparation
+
+_THUMBNAIL = 2048  # its longest side, at most
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """Lengths are in level-0 pixels.
+
+    Attributes:
+        coords: (tiles, 2): the top-left corners, x then y, row by row.
+        mpp_from: `slide`, or the setting that stood in: `mpp` or `mpp_table`.
+        magnification: That of level 0.
+        thumbnail: The slide, `thumbnail_scale` times smaller.
+    """
+
+    coords: Indices
+    side: int
+    step: int
+    mpp: float
+    mpp_from: str
+    magnification: float
+    thumbnail: Image.Image
+    thumbnail_scale: int
+
+    def picture(self) -> Image.Image:
+        """The thumbnail with each tile outlined."""
+        picture = self.thumbnail.copy()
+        draw = ImageDraw.Draw(picture)
+        for box in np.hstack([self.coords, self.coords + self.side]) / self.thumbnail_scale:
+            draw.rectangle(box.tolist(), outline=(0, 110, 60))
+        return picture
+
+
+def find_tiles(image: SlideImage, settings: Preparation) -> Tiling:
+    """The tiles that hold tissue, on one grid from the slide's top-left corner."""
+    mpp, mpp_from = _resolution(image, settings)
+    magnification = nominal_magnification(mpp)
+    scale = magnification / settings.magnification
+    if scale < 1:
+        raise InputError(
+            f"{image.path} was scanned at {magnification:.3g}x, so it has no "
+            f"{settings.magnification:g}x."
+        )
+    side, step = round(settings.tile * scale), round((settings.tile - settings.overlap) * scale)
+    xs, ys = (np.arange(0, max(1, length - side + step), step) for length in image.size)
+    coords = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+
+    coarse, small = 2 ** round(math.log2(tissue.MICRONS / mpp)), thumbnail_scale(image)
+    overview = image.overview(finer := min(coarse, small))
+    mask = tissue.find_tissue(np.asarray(overview.reduce(coarse // finer)))
+    kept = coords[coverage(mask, coarse, coords, side) >= settings.min_tissue]
+    thumbnail = overview.reduce(small // finer)
+    return Tiling(kept, side, step, mpp, mpp_from, magnification, thumbnail, small)
+
+
+def nominal_magnification(mpp: float) -> float:
+    """Scanners call 0.226 and 0.25 microns 40x alike. Doing so too spares resampling a level."""
+    exact = 10 / mpp
+    nominal = 10 * 2.0 ** round(math.log2(exact / 10))
+    return nominal if abs(exact / nominal - 1) < 0.15 else exact
+
+
+def thumbnail_scale(image: SlideImage) -> int:
+    return 1 << max(0, math.ceil(math.log2(max(image.size) / _THUMBNAIL)))
+
+
+def coverage(
+    mask: NDArray[np.bool_], scale: float, coords: Indices, side: float
+) -> NDArray[np.float64]:
+    """The share of each tile that `mask` covers, given its level-0 pixels per pixel."""
+    totals = np.pad(mask, (1, 0)).cumsum(0, dtype=np.int32).cumsum(1, dtype=np.int32)
+    start = np.rint(coords / scale).astype(np.int64)
+    stop = np.maximum(np.rint((coords + side) / scale).astype(np.int64), start + 1)
+    (left, top), (right, bottom) = (corner.clip(0, mask.shape[::-1]).T for corner in (start, stop))
+    inside = totals[bottom, right] - totals[bottom, left] - totals[top, right] + totals[top, left]
+    return np.asarray(inside / (stop - start).prod(1))
+
+
+def _resolution(image: SlideImage, settings: Preparation) -> tuple[float, str]:
+    if listed := settings.listed_mpp(slide_id(image.path.name)):
+        return listed, "mpp_table"
+    try:
+        return image.stated_mpp(), "slide"
+    except InputError:
+        if settings.mpp is None:
+            raise
+        return settings.mpp, "mpp"

@@ -1,0 +1,47 @@
+"""Telling tissue from glass, padding and pen by colour.
+
+The thresholds are fixed. One that adapts, as Otsu's does, finds tissue on an empty slide and glass
+on a full one.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from milzoo.slides.image import Pixels
+
+MICRONS = 8
+"""The pixel size that the rules expect: nuclei and their surroundings have blended by then."""
+
+
+def find_tissue(pixels: Pixels) -> NDArray[np.bool_]:
+    """(height, width, RGB) -> (height, width)."""
+    red, green, blue = (
+        np.minimum(np.arange(256) * 255 // int(white), 255).astype(np.int16)[pixels[..., channel]]
+        for channel, white in enumerate(_glass(pixels))
+    )
+    brightest = np.maximum(np.maximum(red, green), blue)
+    chroma = brightest - np.minimum(np.minimum(red, green), blue)
+    # Glass, shadow, black padding and black pen are all grey. The darker, the more tint they carry.
+    coloured = chroma >= 14 + (255 - brightest) // 12
+    pen = coloured & (
+        ((green > red + 12) & (green > blue - 12))
+        | ((blue > red + 60) & ((green > red) | (blue > 3 * red)))
+        | ((red > blue + 110) & (blue < green + 25))
+    )
+    # A stroke fades into colours that a stain could have. Specks of ink or blood have no such rim.
+    strokes = ndimage.maximum_filter(ndimage.minimum_filter(pen, 3), 7)
+    closed = ndimage.minimum_filter(ndimage.maximum_filter(coloured & ~pen & ~strokes, 5), 5)
+    return np.asarray(closed & ~strokes)
+
+
+def _glass(pixels: Pixels) -> NDArray[np.int64]:
+    """The colour of the glass, which some scanners tint: a pale one that covers much of a slide."""
+    sample = pixels[::4, ::4].reshape(-1, 3).astype(np.int64)
+    darkest = sample.min(1)
+    pale = sample[(darkest > 180) & (darkest < 252) & (sample.max(1) - darkest < 30)]
+    bins = (pale // 8) @ [1024, 32, 1]
+    counts = np.bincount(bins, minlength=1)
+    if counts.max() < max(1, len(sample) / 20):
+        return np.full(3, 255)
+    return np.asarray(np.median(pale[bins == counts.argmax()], axis=0), np.int64)
