@@ -117,6 +117,13 @@ def perform_once(trial: Trial, records: Records, device: torch.device, patient: 
     return True
 
 
+def give_up(trial: Trial, records: Records, cause: str) -> None:
+    """Record a failure that the trial could not, unless another command has finished it since."""
+    with records.lock(trial.key):
+        if records.finished(trial.key, warn=False) is None:
+            records.write(trial.failure(cause))
+
+
 def default_workers(trial: Trial, devices: Sequence[torch.device]) -> int:
     """As many as the cores and the memory that this process really has can carry."""
     store, settings = trial.cohort.store, trial.settings

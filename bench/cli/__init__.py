@@ -13,6 +13,7 @@ from importlib import import_module
 
 TRIALS_FAILED = 1
 BAD_INPUT = 2
+QUEUED = 3
 INTERRUPTED = 130
 
 
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.declare(command)
     arguments = parser.parse_args(argv)
 
+    from bench.job_arrays import Detached
     from milzoo.errors import InputError
 
     logging.basicConfig(format="%(message)s")
@@ -41,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except Detached as detached:
+        print(detached, file=sys.stderr)
+        return QUEUED
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         return INTERRUPTED

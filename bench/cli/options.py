@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.executor import Executor
+    from bench.slurm import SlurmExecutor
     from bench.suite import Suite
 
 # Each flag sets the key of the same name in the suite's [data] table.
@@ -52,6 +53,32 @@ def count(text: str) -> int:
     return int(text)
 
 
+# Each flag sets the argument of `SlurmExecutor` that has its name.
+_SLURM: dict[str, dict[str, Any]] = {
+    "partition": {"metavar": "NAME"},
+    "account": {"metavar": "NAME"},
+    "gpus": {"metavar": "[TYPE:]N", "help": "for each job (default: none)"},
+    "cpus": {"metavar": "N", "type": count, "help": "for each job (default: 1, or 4 per GPU)"},
+    "memory": {"metavar": "SIZE", "help": "for each job, as in 16G (default: 4G per CPU)"},
+    "time": {
+        "metavar": "MINUTES|H:MM:SS",
+        "help": "a job that needs longer is requeued and goes on (default: 60)",
+    },
+    "sbatch": {
+        "metavar": "KEY[=VALUE]",
+        "action": "extend",
+        "nargs": "+",
+        "help": "other options of sbatch, as in qos=long",
+    },
+    "jobs": {"metavar": "N", "type": count, "help": "divide the work among N jobs"},
+    "detach": {
+        "action": "store_const",
+        "const": True,
+        "help": "submit and leave; the same command collects later",
+    },
+}
+
+
 def declare_plugins(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--plugin",
@@ -78,6 +105,16 @@ def declare_executor(parser: ArgumentParser) -> None:
         "--workers", type=count, metavar="N", help="default: one per core; 0 uses this process"
     )
     declare_device(parser)
+    declare_slurm(parser)
+
+
+def declare_slurm(parser: ArgumentParser) -> None:
+    cluster = parser.add_argument_group("cluster")
+    cluster.add_argument(
+        "--executor", choices=["local", "slurm"], default="local", help="where the work is done"
+    )
+    for key, declaration in _SLURM.items():
+        cluster.add_argument(f"--{key}", **declaration)
 
 
 def declare_experiment(parser: ArgumentParser) -> None:
@@ -133,7 +170,27 @@ def suites(arguments: Namespace) -> list[Suite]:
 def executor(arguments: Namespace) -> Executor:
     from bench.executor import LocalExecutor
 
-    return LocalExecutor(arguments.workers, arguments.device)
+    return slurm(arguments) or LocalExecutor(arguments.workers, arguments.device)
+
+
+def slurm(arguments: Namespace) -> SlurmExecutor | None:
+    """The cluster that `--executor slurm` asks for. Its `device` is that of its jobs."""
+    from milzoo.errors import InputError
+
+    given = {key: value for key in _SLURM if (value := getattr(arguments, key)) is not None}
+    if arguments.executor == "local":
+        if given:
+            raise InputError(f"--{next(iter(given))} goes with --executor slurm.")
+        return None
+
+    from bench.slurm import SlurmExecutor
+
+    pairs = (option.partition("=") for option in given.get("sbatch", []))
+    given["sbatch"] = {key: value if equals else True for key, equals, value in pairs}
+    cluster = SlurmExecutor(**given, workers=getattr(arguments, "workers", None))
+    if getattr(arguments, "device", "auto") not in ("auto", cluster.device):
+        raise InputError("With --executor slurm, --gpus chooses the device. Leave out --device.")
+    return cluster
 
 
 def shared(arguments: Namespace) -> dict[str, Any]:
