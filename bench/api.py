@@ -1,10 +1,12 @@
 """Running suites and sweeps. The command line calls these same functions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench import limits
 from bench.entrants import Entrant
 from bench.executor import Executor, LocalExecutor
 from bench.experiment import Experiment
@@ -47,6 +49,7 @@ def run(
         experiment = Experiment.prepare(suite, executor, Path(out), name, tune)
         entries = Entries(plugins=[*map(str, plugins)], skipped=_obstacles(experiment, entrants))
         able = [entrant for entrant in entrants if entrant.label not in entries.skipped]
+        limits.check_trials(len(experiment.splits) * len(able) * max(tune, 1))
         if tune:
             from bench import tuning
 
@@ -86,6 +89,8 @@ def sweep(
         suite = _suite(suite, settings)
         (entrant,) = _entrants(suite, [pooler], plugins)
         experiment = Experiment.prepare(suite, executor, Path(out), name)
+        grid = math.prod(len(values) for values in parameters.values() if values is not None)
+        limits.check_trials(len(experiment.splits) * (trials or grid))
         sweeper = Sweeper(experiment, entrant, parameters, trials)
         facts, table = sweeper.run()
     words = ["--pooler", entrant.label, *(["--trials", str(trials)] if trials else [])]
@@ -126,6 +131,7 @@ def plan(
         suite, executor or LocalExecutor(), Path(out), name, tune, may_embed=False
     )
     skipped = _obstacles(experiment, entrants)
+    limits.check_trials(len(experiment.splits) * (len(entrants) - len(skipped)) * max(tune, 1))
     done, to_do, disk = {}, {}, 0
     for entrant in (entrant for entrant in entrants if entrant.label not in skipped):
         trials = [experiment.trial(entrant, split) for split in experiment.splits]

@@ -1,5 +1,6 @@
 """Saving a long trial between epochs, so that a kill costs a minute's work and no more."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,6 +19,8 @@ SECONDS_BETWEEN = 60.0
 
 _HISTORY = TypeAdapter(list[Epoch])
 
+log = logging.getLogger(__name__)
+
 
 class Checkpoint:
     """The tensors that `live` gives, and the history. Without a file, nothing is kept."""
@@ -33,6 +36,7 @@ class Checkpoint:
             return []
         expected, _, content = self._file.read_bytes().partition(b"\n")
         if expected != checksum(content).encode():
+            log.warning("The checkpoint %s is damaged. Its trial starts over.", self._file)
             return []
         history, _, tensors = content.partition(b"\n")
         saved = safetensors.torch.load(tensors)
@@ -45,7 +49,10 @@ class Checkpoint:
         if self._file is None or time.monotonic() - self._saved_at < SECONDS_BETWEEN:
             return
         content = _HISTORY.dump_json(history) + b"\n" + serialise(flatten(self._live()))
-        write_file(self._file, checksum(content).encode() + b"\n" + content)
+        try:
+            write_file(self._file, checksum(content).encode() + b"\n" + content)
+        except OSError as error:  # The disk may have room again by the time the trial ends.
+            log.warning("Training on without the checkpoint %s: %s.", self._file, error.strerror)
         self._saved_at = time.monotonic()
 
 

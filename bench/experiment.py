@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from bench import hardware, metrics, training
+from bench import hardware, limits, metrics, training
 from bench.entrants import Entrant
 from bench.executor import Executor
 from bench.hashing import digest
@@ -60,8 +60,12 @@ class Experiment:
             raise InputError(
                 f"The name '{name}' may hold letters, digits, spaces and '-_.+=' only."
             )
-        cohort = suite.cohort(Workspace(store_cache(out), executor.device, may_embed))
-        settings = hardware.resolve_precision(suite.file.settings, cohort.store, executor.device)
+        limits.check_settings(suite.file.settings)
+        workspace = Workspace(store_cache(out), executor.device, may_embed and executor.is_local)
+        cohort = suite.cohort(workspace)
+        limits.check_cohort(cohort)
+        native_bf16 = partial(executor.has_native_bf16, out / "runs", may_wait=may_embed)
+        settings = hardware.resolve_precision(suite.file.settings, cohort.store, native_bf16)
         splits = make_splits(cohort, settings)
         experiment = cls(suite, cohort, settings, splits, executor, out, name, tune)
         known = [m for m in metrics.BAG_METRICS if cohort.ordered or m != "kappa"]
@@ -136,16 +140,20 @@ class Experiment:
 
     def obstacle(self, entrant: Entrant) -> str | None:
         """Why a pooler cannot run on this cohort, if it cannot."""
-        store, limits = self.cohort.store, (self.settings.train.tiles, self.settings.eval.tiles)
+        store, samples = self.cohort.store, (self.settings.train.tiles, self.settings.eval.tiles)
         if entrant.shuffle_coords and store.coords is None:
             return "shuffles tile coordinates, and these features have none"
-        most = max(min(store.sizes.max(), limit or math.inf) for limit in limits)
+        most = max(min(store.sizes.max(), sample or math.inf) for sample in samples)
+        limits.check_model(entrant, self.settings, self.cohort)
         extent = Extent(int(most), store.coords is not None, store.pitch)
         return entrant.build(self._width(self.settings), self.cohort).obstacle(extent)
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Find in a second what would otherwise fail in every trial."""
+        for settings in {id(t.settings): t.settings for t in trials}.values():
+            limits.check_settings(settings)
         for trial in {(t.entrant.label, repr(t.settings.model)): t for t in trials}.values():
+            limits.check_model(trial.entrant, trial.settings, self.cohort)
             trial.entrant.check(self._width(trial.settings), self.cohort)
 
     def _width(self, settings: Settings) -> int:

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,6 @@ import milzoo
 from bench.settings import Settings
 from milzoo.data.store import FeatureStore
 from milzoo.errors import InputError
-from milzoo.hardware import has_native_bf16
 
 _BF16_WORK = 2e8
 """Multiplications in a step's first layer, below which preparing bf16 costs more than it saves."""
@@ -35,13 +34,15 @@ def find_devices(device: str) -> list[torch.device]:
     raise InputError(f"There is no device '{device}': PyTorch sees {count} GPUs here.")
 
 
-def resolve_precision(settings: Settings, store: FeatureStore, device: str) -> Settings:
+def resolve_precision(
+    settings: Settings, store: FeatureStore, native_bf16: Callable[[], bool]
+) -> Settings:
     """Replace `auto` by a choice from the hardware and the cohort's sizes, never from a timing."""
     if settings.train.precision != "auto":
         return settings
     tiles = np.minimum(store.sizes, settings.train.tiles or np.inf).mean()
     work = tiles * settings.train.batch_size * store.width * settings.model.width
-    bf16 = work >= _BF16_WORK and has_native_bf16(device)
+    bf16 = work >= _BF16_WORK and native_bf16()
     return settings.updated({"train.precision": "bf16" if bf16 else "fp32"})
 
 

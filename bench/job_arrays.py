@@ -33,6 +33,10 @@ _LONGEST_PAUSE = 30.0
 _REQUEUES = 50
 """How often one task may reach its time limit and go back into the queue."""
 
+_SITE_VARIABLES = (
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"),
+    *("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS"),
+)
 _ACCIDENTS = {"BOOT_FAIL", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _ENDED = _ACCIDENTS | {"CANCELLED", "COMPLETED", "DEADLINE", "GONE"}
 
@@ -187,6 +191,13 @@ class JobArrays:
             raise InputError(f"SLURM cannot write logs under {self.folder}: the path holds a '%'.")
         # Plugins and an uninstalled checkout are importable only through this process's path.
         path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        # To sbatch, a variable outranks the script, so one that a parameter sets is left out.
+        given = {**self.parameters, **self.parameters["additional_parameters"]}
+        site = {
+            name: os.environ[name]
+            for name in _SITE_VARIABLES
+            if name in os.environ and not given.get(name.removeprefix("SBATCH_").lower())
+        }
         size, submitted = _largest_array(), []
         for start in range(0, len(shares), size):
             keys, name = shares[start : start + size], f"milzoo-{time.time_ns():x}"
@@ -204,7 +215,9 @@ class JobArrays:
                 **self.parameters,
             )
             try:
-                with submitit.helpers.clean_env():  # This command may be a SLURM job itself.
+                # This command may be a SLURM job itself, whose resources must not be passed on.
+                with submitit.helpers.clean_env():
+                    os.environ.update(site)
                     jobs = executor.submit_array(tasks)
             except submitit.core.utils.FailedJobError as error:
                 shutil.rmtree(folder)
@@ -226,9 +239,10 @@ def _states(names: Iterable[str]) -> dict[tuple[str, int], str] | None:
     except InputError as error:
         log.warning("%s", error)
         return None
-    return {
-        (name, int(index) if index.isdecimal() else 0): state
-        for name, index, state in map(str.split, lines)
+    rows = [line.split() for line in lines]
+    # A lone job has no index. Nor has the cancelled rest of an array, whose own task 0 counts.
+    return {(name, 0): state for name, index, state in rows if not index.isdecimal()} | {
+        (name, int(index)): state for name, index, state in rows if index.isdecimal()
     }
 
 

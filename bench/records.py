@@ -142,7 +142,14 @@ class Records:
         if not self.file(key).exists():
             self._adopt(key)
         record = self.read(key, warn)
-        return record if record and record.ok and self.weights_file(key).exists() else None
+        if record is None or not record.ok:
+            return None
+        weights = self.weights_file(key)
+        if weights.exists() and checksum(weights.read_bytes()) == record.weights:
+            return record
+        if warn:
+            log.warning("The weights %s are damaged or lost. Their trial is redone.", weights)
+        return None
 
     def write(self, record: Record, weights: bytes | None = None) -> None:
         """The record goes last, so a trial that has one is whole."""

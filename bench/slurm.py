@@ -9,12 +9,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import cloudpickle
 import numpy as np
 
-from bench import hardware
 from bench.executor import LocalExecutor, give_up
 from bench.hashing import checksum, digest
 from bench.job_arrays import JobArrays, Task
@@ -22,6 +21,7 @@ from bench.records import Records
 from bench.trial import Trial
 from milzoo.errors import InputError, counted
 from milzoo.files import write_file
+from milzoo.hardware import has_native_bf16
 
 _TASK_SECONDS = 300
 """Trials are grouped up to about this much work, so that queueing and imports count for little."""
@@ -112,11 +112,11 @@ class SlurmExecutor:
         file = runs / ".nodes" / f"{digest(self._nodes)}.bf16"
         if not file.exists():
             if not may_wait:
-                return self.device == "cuda" or hardware.has_native_bf16("cpu")
+                return self.device == "cuda" or has_native_bf16("cpu")
             log.info(
                 "Waiting for a node to say if it has bf16. Setting train.precision skips this."
             )
-            (answer,) = self._map(hardware.has_native_bf16, [self.device], file.with_suffix(""))
+            (answer,) = self._map(has_native_bf16, [self.device], file.with_suffix(""))
             write_file(file, str(answer))
         return file.read_text() == "True"
 

@@ -4,6 +4,7 @@ Those files import the harness inside `execute`, so that `--help` need not wait 
 """
 
 import argparse
+import errno
 import logging
 import pkgutil
 import signal
@@ -40,8 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(arguments.execute(arguments))
-    except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"Error: {str(error) or 'There is not enough memory.'}", file=sys.stderr)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            print("Free some space. The same command goes on from here.", file=sys.stderr)
         return BAD_INPUT
     except Detached as detached:
         print(detached, file=sys.stderr)

@@ -1,6 +1,8 @@
 """Writing a board and all that is made from it."""
 
 import logging
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +12,7 @@ import pandas as pd
 from filelock import FileLock
 
 from bench import markup
-from bench.experiment import Experiment
+from bench.experiment import Experiment, store_cache
 from bench.hashing import checksum
 from bench.leaderboard import documents
 from bench.leaderboard.board import Board
@@ -22,6 +24,7 @@ from milzoo import __version__
 from milzoo.files import replacing, write_file
 
 _MADE = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "report.html")
+_ABANDONED_SECONDS = 600
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +108,7 @@ def publish(experiment: Experiment, entries: Entries) -> Result:
             _write_predictions(board)
             _render(result)
             write_file(stamp, state)
+        _remove_scratch(board.folder.parent, board.run_folder, store_cache(experiment.out))
     return result
 
 
@@ -119,6 +123,14 @@ def rewrite(folder: str | Path) -> Result:
 
 def _lock(out: Path) -> FileLock:
     return FileLock(out / "runs" / ".locks" / "leaderboards")
+
+
+def _remove_scratch(*folders: Path) -> None:
+    """What killed commands were writing. A recent file may be a living one's."""
+    for scratch in (file for folder in folders for file in folder.rglob(f".{'?' * 32}.part")):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                scratch.unlink()
 
 
 def _render(result: Result) -> None:
