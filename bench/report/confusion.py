@@ -10,7 +10,7 @@ from matplotlib.collections import PolyCollection
 from bench.leaderboard.board import Board
 from bench.metrics import Floats
 from bench.report.evidence import Evidence
-from bench.report.sheet import GREY, INK, LINE, WIDTH, Chart, Sheet, fitted, tallest, widest
+from bench.report.sheet import GREY, INK, LINE, POINTS, WIDTH, Chart, Sheet, fitted, tallest, widest
 
 _CELLS = 400
 """How many cells a figure holds before it leaves out poolers. The page has all as tables."""
@@ -36,10 +36,11 @@ def confusion_matrices(board: Board, evidence: Mapping[str, Evidence]) -> Chart 
     titles = [fitted(pooler, int((side + 0.25) * 14), 4) for pooler in poolers]
     upright = widest(names) < cell - 0.04
     above, below = tallest(titles) + 0.15, (LINE if upright else widest(names)) + 0.15
-    rows, step = math.ceil(len(poolers) / columns), above + side + below
-    sheet = Sheet(rows * step + 0.3)
+    step = above + side + 0.1
+    bottom = math.ceil(len(poolers) / columns) * step
+    sheet = Sheet(bottom + below + 0.2)
     # Names shrink with their cells, so that a hundred classes do not overlap.
-    font = {"fontsize": min(8.5, cell * 60)}
+    font = {"fontsize": min(POINTS, cell * 60)}
     for place, (pooler, title) in enumerate(zip(poolers, titles, strict=True)):
         row, column = divmod(place, columns)
         x, y = left + column * (side + 0.3), row * step + above
@@ -47,12 +48,13 @@ def confusion_matrices(board: Board, evidence: Mapping[str, Evidence]) -> Chart 
         _cells(sheet, x, y, cell, shares(evidence[pooler].confusion))
         for number, name in enumerate(names):
             middle, turn = (number + 0.5) * cell, 0 if upright else 90
-            sheet.text(x + middle, y + side + 0.05, name, va="top", rotation=turn, **font)
+            if row == (len(poolers) - 1) // columns:
+                sheet.text(x + middle, y + side + 0.05, name, va="top", rotation=turn, **font)
             if column == 0:
                 sheet.text(x - 0.06, y + middle, name, ha="right", **font)
     across = min(columns, len(poolers)) * (side + 0.3) - 0.3
-    sheet.text(left + across / 2, rows * step + 0.1, "Predicted class", color=GREY)
-    sheet.text(0.2, (rows * step + above - below) / 2, "True class", rotation=90, color=GREY)
+    sheet.text(left + across / 2, bottom + below, "Predicted class", color=GREY)
+    sheet.text(0.2, (bottom + above) / 2, "True class", rotation=90, color=GREY)
     caption = "The percentage of each true class's test bags, over all trials."
     if len(poolers) < len(evidence):
         caption += " The figure has room for the top of the board only; the tables below have all."
@@ -73,5 +75,5 @@ def _cells(sheet: Sheet, left: float, top: float, cell: float, matrix: Floats) -
     for true, predicted in np.argwhere(matrix >= smallest):
         share = matrix[true, predicted]
         x, y = left + (predicted + 0.5) * cell, top + (true + 0.5) * cell
-        colour, size = "white" if share > 0.5 else INK, min(8.5, cell * 30)
+        colour, size = "white" if share > 0.5 else INK, min(POINTS, cell * 30)
         sheet.text(x, y, f"{100 * share:.0f}", color=colour, fontsize=size)

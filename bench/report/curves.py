@@ -35,7 +35,7 @@ def roc_curves(board: Board, evidence: Mapping[str, Evidence]) -> Chart | None:
     key.draw(sheet, 4.8, 0.35)
     classes = list(board.info.cohort.classes)
     caption = "The mean of the trials' test curves. " + (
-        f"The positive class is {classes[1]}."
+        f"The positive class is “{classes[1]}”."
         if len(classes) == 2
         else "A trial's curve is the mean over its classes, each against the rest."
     )

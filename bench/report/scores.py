@@ -32,9 +32,13 @@ _COSTS = {
 
 def trial_scores(board: Board, summary: pd.DataFrame) -> Chart | None:
     metric = board.info.metric
-    rows = summary[summary[f"{metric}_mean"].notna()]
-    if not (rows.kind == "pooler").any():
+    is_pooler, means = summary.kind == "pooler", summary[f"{metric}_mean"]
+    if means[is_pooler].isna().all():
         return None
+    # A control far below the poolers would squeeze them all into a corner.
+    low, high = means[is_pooler].min(), means[is_pooler].max()
+    reach = max(high - low, 0.1)
+    rows = summary[means.between(low - reach, high + reach)]
     sheet, ax = _ladder(rows.pooler.tolist())
     places = pd.Series(range(len(rows)), index=rows.pooler)
     trials = board.trials[(board.trials.status == "ok") & board.trials.pooler.isin(rows.pooler)]
@@ -51,6 +55,8 @@ def trial_scores(board: Board, summary: pd.DataFrame) -> Chart | None:
     ax.errorbar(mean, places, xerr=std, fmt="|", color=INK, ms=11, mew=1.6, elinewidth=0.9)
     ax.set(xlabel=_tested(metric), ylabel="")
     caption = "A dot is one trial's test score. The black mark is the mean ± standard deviation."
+    if len(rows) < means.count():
+        caption += " Controls far from all poolers are left out."
     return Chart("scores", "Scores of the trials", caption, sheet)
 
 

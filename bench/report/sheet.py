@@ -26,19 +26,21 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
+from bench.report.font import families
+
 WIDTH = 9.0
 LINE = 0.16
 """The height of a line of text."""
 
-INK, GREY = "#22272e", "#848b94"
+INK, GREY = "#22272e", "#737a84"
 
-_FONT, _POINTS = "DejaVu Sans", 8.5
+POINTS = 8.5
 _COLOURS = sns.color_palette("deep").as_hex()
 _STYLE = {
     **sns.axes_style("whitegrid", {"grid.color": "#e9ebee", "axes.edgecolor": "#c9cdd3"}),
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
-    "font.family": _FONT,  # It comes with matplotlib, so every machine draws alike.
-    "font.size": _POINTS,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "font.size": POINTS,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
@@ -53,7 +55,8 @@ _STYLE = {
 @contextmanager
 def style() -> Iterator[None]:
     """Whatever the caller's own style is, it neither shows in the figures nor changes."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    own = _STYLE | {"font.family": families()}
+    with matplotlib.style.context(["default", own]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser has more fonts.
         yield
 
@@ -96,15 +99,15 @@ def tallest(labels: Iterable[str]) -> float:
 
 @lru_cache(1024)
 def _width(line: str) -> float:
-    font = FontProperties(family=[_FONT], size=_POINTS)
+    font = FontProperties(family=families(), size=POINTS)
     return float(text_to_path.get_text_width_height_descent(line, font, False)[0]) / 72
 
 
 def spread(ax: Axes, values: ArrayLike) -> None:
-    """Make the x axis logarithmic if `values` span a factor of 30. It may then still hold 0."""
+    """Make the x axis logarithmic if `values` span a factor of 10. It may then still hold 0."""
     numbers = np.asarray(values, dtype=float)
     positive = numbers[numbers > 0]
-    if len(positive) and positive.max() >= 30 * positive.min() and not (numbers < 0).any():
+    if len(positive) and positive.max() >= 10 * positive.min() and not (numbers < 0).any():
         low, high = np.floor(np.log10([positive.min(), positive.max()])).astype(int)
         ticks = 10.0 ** np.arange(low, high + 2, 1 + (high - low) // 6)
         if (numbers == 0).any():
@@ -142,8 +145,8 @@ class Sheet:
         box = left / self.width, 1 - (top + height) / self.height
         ax = self.figure.add_axes((*box, width / self.width, height / self.height))
         ax.set_title("", y=1)
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        for axis, ticks in [(ax.xaxis, 4 + int(width)), (ax.yaxis, 6)]:
+            axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
         return ax
 
     def row(self, count: int, height: float, top: float = 0.15) -> list[Axes]:
@@ -183,7 +186,7 @@ class Sheet:
 
 def _compact(tag: str) -> str:
     """Places to a hundredth of a point. An image is scaled by factors, which stay exact."""
-    tag = " ".join(tag.split())
+    tag = re.sub(r"font-family: [^;\"]*;? ?", "", " ".join(tag.split()))  # The page sets it.
     return tag if tag.startswith("<image") else re.sub(r"(\.\d\d)\d+", r"\1", tag)
 
 
@@ -191,19 +194,24 @@ class Key:
     """A legend of (label, keywords of its line), in as many columns as fit into `width`."""
 
     def __init__(self, entries: Iterable[tuple[str, dict[str, Any]]], width: float = WIDTH - 0.75):
-        self.entries = list(entries)
-        labels = [label for label, _ in self.entries]
-        self.step = widest(labels) + 0.65
-        self.line = tallest(labels) + 0.05
-        self.rows = math.ceil(len(labels) / max(1, int(width / self.step)))
-        self.height = self.rows * self.line
+        listed = list(entries)
+        self.step = widest(label for label, _ in listed) + 0.65
+        rows = math.ceil(len(listed) / max(1, int(width / self.step)))
+        self.columns = [listed[start : start + rows] for start in range(0, len(listed), rows)]
+        self.height = max(sum(self._room(label) for label, _ in c) for c in self.columns)
 
     def draw(self, sheet: Sheet, left: float, top: float) -> None:
-        for place, (label, keywords) in enumerate(self.entries):
-            column, row = divmod(place, self.rows)
-            x, y = left + column * self.step, top + (row + 0.5) * self.line
-            sheet.paper.plot([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], **keywords)
-            sheet.text(x + 0.4, y, label, ha="left", va="center", gid=keywords.get("gid"))
+        for place, column in enumerate(self.columns):
+            x, bottom = left + place * self.step, top
+            for label, keywords in column:
+                bottom += self._room(label)
+                y = bottom - self._room(label) / 2
+                sheet.paper.plot([x, x + 0.16, x + 0.32], [y] * 3, markevery=[1], **keywords)
+                sheet.text(x + 0.4, y, label, ha="left", va="center", gid=keywords.get("gid"))
+
+    @staticmethod
+    def _room(label: str) -> float:
+        return tallest([label]) + 0.05
 
 
 @dataclass(frozen=True)

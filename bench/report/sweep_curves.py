@@ -119,7 +119,7 @@ def _panels(
         importance = [sweep.importance[parameter] for parameter in ranked]
         sns.barplot(x=importance, y=ranked, color=look(0)["color"], errorbar=None, ax=ax)
         ax.set_yticks(range(len(labels)), labels)
-        ax.set(xlim=(0, 1), xlabel="Parameter importance")
+        ax.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5), xlabel="Parameter importance")
     return sheet, axes[:count]
 
 

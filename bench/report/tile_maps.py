@@ -13,7 +13,7 @@ from bench.records import TileMap
 from bench.report.evidence import Evidence
 from bench.report.sheet import GREY, LINE, WIDTH, Chart, Sheet, fitted
 
-_CELLS = 250_000
+_CELLS = 200_000
 """The most cells in all the maps together, which bounds the size of the page."""
 
 _COLOURS = sns.color_palette("blend:#d5dde8,#f6c667,#e2552d,#5c0a2e", as_cmap=True).resampled(24)
@@ -22,14 +22,15 @@ _COLOURS = sns.color_palette("blend:#d5dde8,#f6c667,#e2552d,#5c0a2e", as_cmap=Tr
 def raster(coords: Floats, values: Floats, most: int) -> Floats:
     """`values` on at most `most` cells a side, NaN where there is no tile.
 
-    A cell is as wide as the closest tiles are apart, so a grid comes out exactly. Where tiles must
-    share a cell it shows the highest, so that a small lesion stays in sight.
+    A grid comes out exactly. For scattered points, a cell is as wide as neighbours typically are
+    apart. Tiles that share a cell show their highest value, so that a small lesion stays in sight.
     """
     places = coords - coords.min(0)
     # A few thousand tiles tell the spacing as well as all do.
     near = np.unique(places[:2000], axis=0)
     apart = KDTree(near).query(near, k=2, p=np.inf)[0][:, 1] if len(near) > 1 else np.ones(1)
-    cell = max(np.quantile(apart, 0.1, method="lower"), places.max() / (most - 1))
+    on_grid = not (places % apart.min()).any()
+    cell = max(apart.min() if on_grid else np.median(apart), places.max() / (most - 1))
     columns, rows = np.floor(places / cell + 0.5).astype(int).T
     image = np.full((rows.max() + 1, columns.max() + 1), np.nan)
     np.fmax.at(image, (rows, columns), values)
