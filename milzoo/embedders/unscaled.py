@@ -1,0 +1,18 @@
+"""The embedder of stored features that are on one scale already."""
+
+from torch import Tensor
+
+from milzoo.embedders.mlp import MLP
+
+
+class Unscaled(MLP):
+    """`MLP` on the features as they are.
+
+    Standardising a feature that barely moves in the training part blows it up in a bag that has it.
+    """
+
+    def fit_scale(self, mean: Tensor, std: Tensor) -> None:
+        pass
+
+
+EMBEDDER = Unscaled
