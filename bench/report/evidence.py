@@ -52,7 +52,7 @@ def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> Floats:
     ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
     hits = np.append(0, positive[order].cumsum()[ends])
     alarms = np.append(0, ends + 1) - hits
-    return np.interp(FALSE_POSITIVE_RATES, alarms / alarms[-1], hits / hits[-1])
+    return np.asarray(np.interp(FALSE_POSITIVE_RATES, alarms / alarms[-1], hits / hits[-1]))
 
 
 def gather(board: Board, summary: pd.DataFrame) -> dict[str, Evidence]:

@@ -1,6 +1,7 @@
 """Figures of the scores in `trials.csv`. They need no records."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,7 +86,8 @@ def score_against_cost(board: Board, summary: pd.DataFrame) -> Chart | None:
     rows = summary[(summary.kind == "pooler") & summary[score].notna()]
     if len(rows) < 2:
         return None
-    looks = [look(series) | {"linestyle": "", "markersize": 7} for series in range(len(rows))]
+    dot: dict[str, Any] = {"linestyle": "", "markersize": 7}
+    looks = [look(series) | dot for series in range(len(rows))]
     key = Key(zip(map(fitted, rows.pooler), looks, strict=True))
     sheet = Sheet(3.05 + key.height)
     for ax, (cost, title) in zip(sheet.row(3, 2.2), _COSTS.items(), strict=True):

@@ -122,7 +122,7 @@ def spread(ax: Axes, values: ArrayLike) -> None:
     ax.xaxis.set_major_formatter(_brief)
 
 
-def _brief(value: float, _position: int) -> str:
+def _brief(value: float, _position: float) -> str:
     size, unit = next((s, u) for s, u in [(1e6, "M"), (1e3, "k"), (0, "")] if abs(value) >= s)
     return f"{value / (size or 1):g}{unit}"
 

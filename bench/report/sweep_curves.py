@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,14 @@ from bench import metrics
 from bench.leaderboard.board import Board, Sweep
 from bench.report.sheet import GREY, INK, WIDTH, Chart, Key, Sheet, fitted, look, spread, widest
 
-_BEST = {"marker": "*", "markersize": 13, "color": INK, "mew": 0, "linestyle": "", "zorder": 4}
+_BEST: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 13,
+    "color": INK,
+    "mew": 0,
+    "linestyle": "",
+    "zorder": 4,
+}
 _BEST_ENTRY = ("Best on validation", _BEST)
 _ALL = "all"
 
@@ -132,6 +140,6 @@ def _name_ticks(ax: Axes, values: Sequence[str]) -> None:
     labels = [_tick(value) for value in values[::every]]
     room = ax.bbox.width / ax.figure.dpi / len(labels)
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    turn = slanted if widest(labels) > room - 0.02 else {}
+    turn: dict[str, Any] = slanted if widest(labels) > room - 0.02 else {}
     ax.set_xticks(range(0, len(values), every), labels, **turn)
     ax.set_xlim(-0.4, len(values) - 0.6)

@@ -28,7 +28,10 @@ def raster(coords: Floats, values: Floats, most: int) -> Floats:
     places = coords - coords.min(0)
     # A few thousand tiles tell the spacing as well as all do.
     near = np.unique(places[:2000], axis=0)
-    apart = KDTree(near).query(near, k=2, p=np.inf)[0][:, 1] if len(near) > 1 else np.ones(1)
+    if len(near) == 1:
+        apart = np.ones(1)
+    else:
+        apart = np.asarray(KDTree(near).query(near, k=2, p=np.inf)[0])[:, 1]
     on_grid = not (places % apart.min()).any()
     cell = max(apart.min() if on_grid else np.median(apart), places.max() / (most - 1))
     columns, rows = np.floor(places / cell + 0.5).astype(int).T
@@ -90,6 +93,6 @@ def _map(sheet: Sheet, left: float, top: float, side: float, image: Floats) -> N
     height, width = np.array(image.shape) * side / cells
     rgb = _COLOURS(image, bytes=True)[..., :3]
     rgb[np.isnan(image)] = 250
-    zoom = max(1, 64 // cells)  # Some PDF readers blur an image as they enlarge it.
+    zoom = max(1, int(100 * side) // cells)  # Some PDF readers blur an image as they enlarge it.
     pixels = rgb.repeat(zoom, 0).repeat(zoom, 1)
     sheet.image(left + (side - width) / 2, top + (side - height) / 2, width, height, pixels)
