@@ -16,6 +16,7 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "`": r"\textasciigrave{}",
     "±": r"$\pm$",
     "†": r"$\dagger$",
     "\N{MINUS SIGN}": "$-$",
@@ -49,10 +50,11 @@ class Table:
             line = [rf"\textbf{{{cell}}}" if (r, c) in self.bold else cell for c, cell in cells]
             body.append(" & ".join(line) + r" \\")
         lines = [
-            r"% Needs \usepackage{booktabs,adjustbox}",
+            r"% Needs \usepackage{booktabs,adjustbox}, and LuaLaTeX for names in non-Latin scripts.",
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{latex(caption)}}}",
+            r"\smallskip",
             r"\begin{adjustbox}{max width=\linewidth}",
             rf"\begin{{tabular}}{{{align}}}",
             r"\toprule",
@@ -78,7 +80,9 @@ def markdown_code(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+    text = "".join(filter(str.isprintable, " ".join(text.split())))
+    text = re.sub("-(?=-)", "-\0", text)  # Two hyphens would set as one dash.
+    return "".join(_LATEX.get(character, character) for character in text).replace("\0", "{}")
 
 
 def csv(table: pd.DataFrame, header: bool = True) -> str:

@@ -3,6 +3,8 @@
 import numpy as np
 
 import bench
+from bench.entrants import Entrant
+from bench.experiment import Experiment
 
 QUICK = {
     "split.repeats": 1,
@@ -36,3 +38,8 @@ def make_suite(count=48, classes=2, coords=False, **more):
 def run(out, poolers=("mean",), suite=None, workers=0, **keywords):
     executor = bench.LocalExecutor(workers, "cpu")
     return bench.run(suite or make_suite(), poolers, out=out, executor=executor, **keywords)
+
+
+def make_trial(out, pooler, suite=None, device="cpu"):
+    experiment = Experiment.prepare(suite or make_suite(), bench.LocalExecutor(0, device), out)
+    return experiment.trial(Entrant.parse(pooler), experiment.splits[0])

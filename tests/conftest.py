@@ -7,6 +7,10 @@ from zipfile import ZipFile
 
 import pytest
 
+import milzoo
+from bench.trial import Trial
+from milzoo import registry
+
 
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
@@ -30,3 +34,32 @@ def no_report(monkeypatch):
     """Leave out `report.html`, which takes longer to draw than small trials take to run."""
     page = SimpleNamespace(write_report=lambda board, _: (board.folder / "report.html").touch())
     monkeypatch.setitem(sys.modules, "bench.report.page", page)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Forget the poolers that a test registers, and the plugins that it imports."""
+    milzoo.list_poolers()
+    monkeypatch.setattr(registry, "_poolers", dict(registry._poolers))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    path, modules = set(sys.path), set(sys.modules)
+    yield
+    for name in set(sys.modules) - modules:
+        if (
+            str(Path(getattr(sys.modules[name], "__file__", None) or "/").parent)
+            in set(sys.path) - path
+        ):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def performed(monkeypatch):
+    """The label of each trial that is really trained, in this process."""
+    labels, perform = [], Trial.perform
+
+    def noting(trial, *arguments):
+        labels.append(trial.entrant.label)
+        perform(trial, *arguments)
+
+    monkeypatch.setattr(Trial, "perform", noting)
+    return labels

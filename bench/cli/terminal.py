@@ -42,7 +42,7 @@ def show_result(result: Result) -> None:
         for line in ["Bold is the best on validation.", *table.error.dropna().unique()]:
             say(line)
     if not result.swept:
-        shown = ["balanced_accuracy", "auc", *({"instance_auc"} & set(board.trials))]
+        shown = ["balanced_accuracy", "auc", *wording.tile_metrics(board)]
         show_table(wording.scores_table(board, result.leaderboard, shown))
         for line in wording.findings(board, result.leaderboard):
             say(line)

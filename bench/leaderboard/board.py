@@ -14,6 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from bench.metrics import TITLES
 from bench.records import Score, refuse_newer
 from milzoo.errors import InputError, unknown
 from milzoo.files import write_file
@@ -152,13 +153,10 @@ class Board:
 
 def read_trials(path: Path) -> pd.DataFrame:
     trials = pd.read_csv(
-        path,
-        dtype=dict.fromkeys(_TEXT_COLUMNS, str),
-        keep_default_na=False,
-        na_values=[""],
-        float_precision="round_trip",
+        path, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False, na_values=[""]
     )
-    trials[["pooler", "repeat", "fold", "status", "key"]]  # A KeyError names those that are lost.
+    if lost := {"pooler", "repeat", "fold", "status", "key", "error"}.difference(trials):
+        raise ValueError(f"trials.csv lacks the columns {', '.join(sorted(lost))}")
     return tidy(trials)
 
 
@@ -166,8 +164,10 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """One order and one set of types, so that equal trials make an equal file."""
     whole = trials.columns.intersection(["classes_present", "epochs", "best_epoch", "parameters"])
     trials = trials.replace({"": np.nan}).astype(dict.fromkeys(whole, "Int64"))
+    first = ["pooler", "repeat", "fold", "seed", "status", *TITLES]
+    first = [column for column in first if column in trials]
     last = [column for column in ("chosen", "key", "error") if column in trials]
-    trials = trials[[*trials.columns.drop(last), *last]]
+    trials = trials[[*first, *sorted(trials.columns.drop(first + last)), *last]]
     return trials.sort_values(["pooler", "repeat", "fold"], ignore_index=True)
 
 

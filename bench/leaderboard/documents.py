@@ -14,8 +14,9 @@ COSTS = (
     "the time of one core."
 )
 SWEEP = (
-    "Bold is the best on validation. Patients who validate in one split are tested in another, so "
-    "its test score can be slightly optimistic. The scores of bench run --tune are not."
+    "Bold is the best on validation. Unless the test set is fixed, patients who validate in one "
+    "split are tested in another, so its test score can be slightly optimistic. The scores of "
+    "bench run --tune are not."
 )
 
 
@@ -68,10 +69,13 @@ def as_latex(board: Board, summary: pd.DataFrame) -> str:
         f"{info.name}: {facts['Data']}, {len(info.cohort.classes)} classes. {facts['Splits']}."
     )
     caption = " ".join([setting, *wording.findings(board, summary)])
-    tables = [
-        wording.scores_table(board, summary).latex(caption),
-        wording.comparison_table(board, summary).latex(f"{info.name}: gaps and costs. {COSTS}"),
-    ]
+    tables = []
+    if info.rows:
+        shown = ["balanced_accuracy", "f1", "auc", *wording.tile_metrics(board)]
+        tables += [
+            wording.scores_table(board, summary, shown).latex(caption),
+            wording.comparison_table(board, summary).latex(f"{info.name}: gaps and costs. {COSTS}"),
+        ]
     for name, sweep in info.sweeps.items():
         table = wording.sweep_table(board, name, read_sweep(board, name))
         tables.append(table.latex(f"{info.name}: {sweep.pooler}. Bold is the best on validation."))

@@ -71,9 +71,7 @@ class Result:
 
     def _read(self, name: str, *text: str) -> pd.DataFrame:
         as_text = dict.fromkeys(text, markup.from_csv)
-        return pd.read_csv(
-            self.board.run_folder / name, converters=as_text, float_precision="round_trip"
-        )
+        return pd.read_csv(self.board.run_folder / name, converters=as_text)
 
 
 def publish(experiment: Experiment, entries: Entries) -> Result:

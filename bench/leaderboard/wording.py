@@ -29,6 +29,10 @@ def trial_count(row: Any) -> str:
     return f"{row['trials']} ({row['failed']} failed)" if row["failed"] else str(row["trials"])
 
 
+def tile_metrics(board: Board) -> list[str]:
+    return [metric for metric in metrics_in(board.trials) if metric not in metrics.BAG_METRICS]
+
+
 def scores_table(board: Board, summary: pd.DataFrame, shown: Sequence[str] | None = None) -> Table:
     """Mean ± std, the ranking metric first. The best of each column is bold."""
     shown = list(dict.fromkeys([board.info.metric, *(shown or metrics_in(board.trials))]))
@@ -85,12 +89,16 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
             if info.design.fixed_test
             else "the corrected resampled t test"
         )
+        reference, gap = summary.reference.dropna().iloc[0], summary.detectable.median()
         lines += [
-            f"{TIED} cannot be told from the best in {_name(info.metric)} ({test}, Holm-corrected "
-            f"over all pairs at {statistics.ALPHA:.0%}).",
-            f"Against {summary.reference.dropna().iloc[0]}, this run could detect a gap of about "
-            f"{summary.detectable.median():.3f} ({statistics.POWER:.0%} power, the median over "
-            "poolers). A smaller gap may be real and still go unseen.",
+            f"{TIED} cannot be told from the best in {_name(info.metric)}: {test} at "
+            f"{statistics.ALPHA:.0%}, Holm-corrected over all pairs. The p values against "
+            f"{reference} are corrected over its pairs alone, so they are less strict.",
+            f"Against {reference}, this run could detect a gap of about {gap:.3f} "
+            f"({statistics.POWER:.0%} power, the median over poolers). A smaller one may be real "
+            "and still go unseen."
+            if gap < 1
+            else "This run has too few trials to detect a gap of any size.",
         ]
     elif (summary.kind == "pooler").sum() > 1:
         lines.append(f"{TIED} cannot be told from the best: a test needs two trials or more.")
@@ -113,7 +121,7 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
             figures = (
                 f"{k.removeprefix('diagnostic_').replace('_', ' ')} {v:.3g}" for k, v in own.items()
             )
-            lines.append(f"{row['pooler']}: {', '.join(figures)}.")
+            lines.append(f"{row['pooler']} reports: {', '.join(figures)} (see docs/poolers.md).")
     return lines
 
 
@@ -138,7 +146,7 @@ def facts(info: BoardInfo) -> dict[str, str]:
     size += [counted(cohort.patients, "patient")] if cohort.patients else ["no patient ids"]
     size += [counted(cohort.sites, "site")] if cohort.sites else []
     counts = ", ".join(f"{name} ({count:,})" for name, count in cohort.classes.items())
-    positive = f". The positive class is {classes[1]}" if len(classes) == 2 else ""
+    positive = f". The positive class is '{classes[1]}'" if len(classes) == 2 else ""
     protocol = {k: v for k, v in info.settings.items() if not k.startswith("split.")}
     ran_on = dict.fromkeys(
         f"milzoo {e['milzoo']}, torch {e['torch']}, {e['hardware']} ({e['device']})"
@@ -168,7 +176,10 @@ def sweep_table(board: Board, name: str, table: pd.DataFrame) -> Table:
     lines = table.to_dict("records")
     rows = [
         [
-            *(str(line[parameter]) for parameter in parameters),
+            *(
+                "all" if p.endswith("tiles") and line[p] == "0" else str(line[p])
+                for p in parameters
+            ),
             trial_count(line) + " (pruned)" * line["pruned"],
             *(plus_minus(line, column) for column in [f"val_{select}", *shown]),
         ]
