@@ -1,0 +1,169 @@
+"""Download a public data set, or print the steps where that takes a login."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bench.cli import TRIALS_FAILED, options, prepare
+
+if TYPE_CHECKING:
+    from bench.download.remote import Listing
+    from bench.download.server import Server
+    from bench.download.streaming import Stream
+    from bench.suite import Suite
+
+_TCGA = ("kind", "projects", "per_project", "embed")
+_EMBEDDING = (*prepare._SETTINGS, "encoder_options")
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "dataset", metavar="DATASET", help="tcga32, tcga-nsclc, camelyon16, or any other suite"
+    )
+    parser.add_argument("--to", metavar="DIR", help="default: where `run` looks for the data")
+    parser.add_argument("--dry-run", action="store_true", help="print the plan and write nothing")
+    parser.add_argument("--yes", action="store_true", help="do not ask before a large download")
+    parser.add_argument(
+        "--verify", action="store_true", help="also check the checksums of files that are there"
+    )
+    parser.add_argument(
+        "--transfers", type=_positive, metavar="N", help="at once (default: 4; with --embed, 1)"
+    )
+    parser.add_argument("--server", metavar="URL", help="a mirror of the GDC API or of the bucket")
+    flag: dict[str, Any] = {"action": "store_const", "const": True}
+    camelyon = parser.add_argument_group("CAMELYON16")
+    camelyon.add_argument("--everything", **flag, help="also the masks and the other files")
+    tcga = parser.add_argument_group("TCGA")
+    tcga.add_argument(
+        "--kind", choices=["diagnostic", "frozen", "all"], help="of slide (default: diagnostic)"
+    )
+    tcga.add_argument("--projects", action="extend", nargs="+", metavar="CODE", help="as in LUAD")
+    tcga.add_argument("--per-project", type=_positive, metavar="N", help="at most N slides of each")
+    tcga.add_argument("--embed", **flag, help="embed each slide and discard it: keep only features")
+    embedding = parser.add_argument_group("with --embed, where the suite's own settings won't do")
+    for key, declaration in prepare._SETTINGS.items():
+        embedding.add_argument(f"--{key.replace('_', '-')}", **declaration)
+    embedding.add_argument("--encoder-options", metavar="KEY=VALUE,...", help="for timm")
+    options.declare_device(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    from bench.cards import card_section
+    from bench.cli.terminal import say
+    from bench.download import camelyon, gdc
+    from bench.download.server import Server
+    from bench.suite import Suite, list_suites, members
+    from milzoo.errors import InputError, unknown
+
+    name, suite = arguments.dataset, None
+    if name.endswith(".toml") or (name in list_suites() and members(name) == [name]):
+        suite = Suite.load(name, arguments.to)
+    dataset = (suite.file.dataset or "") if suite else name
+    if suite and dataset in (*gdc.COHORTS, "camelyon16"):
+        tcga = dataset in gdc.COHORTS
+        _refuse(arguments, ("everything",) if tcga else _TCGA, f"is not for {dataset}")
+        _refuse(arguments, () if arguments.embed else _EMBEDDING, "needs --embed")
+        with closing(Server(arguments.server or (gdc.URL if tcga else camelyon.URL))) as server:
+            return _download(arguments, suite, dataset, server)
+    if steps := card_section(dataset, "Getting the data"):
+        say(f"{dataset} has to be fetched by hand.\n\n{steps}")
+        if suite:
+            say(f"\nPut the data in {suite.folder}.")
+        return 0
+    if name in list_suites() or suite:
+        raise InputError(f"'{name}' has no data to download.")
+    raise unknown("data set", name, list_suites())
+
+
+def _download(arguments: Namespace, suite: Suite, dataset: str, server: Server) -> int:
+    from bench.cli.terminal import say
+    from bench.download import dialogue, gdc, taking_turns
+    from bench.download.bulk import fetch_all
+    from bench.download.labels import write_labels
+    from bench.download.plan import make_plan
+    from milzoo.errors import InputError, counted
+
+    folder, tcga = suite.folder, dataset in gdc.COHORTS
+    stream = _stream(arguments, suite) if arguments.embed else None
+    listing = _list(arguments, dataset, server)
+    if not listing.files:
+        dialogue.show_failures(listing.refused)
+        raise InputError(f"{server.url} lists no such files.")
+    if stream:
+        plan = stream.plan(listing.files, arguments.verify)
+    else:
+        plan = make_plan(listing.files, folder, arguments.verify)
+    dialogue.show_plan(dataset, listing, plan, folder)
+    failed = listing.refused | plan.blocked
+    if arguments.dry_run:
+        dialogue.show_failures(failed)
+        return TRIALS_FAILED if failed else 0
+    smaller = " Or keep only the features, with --embed." * (tcga and not stream)
+    if not dialogue.get_consent(
+        plan, arguments.yes, f"Name a folder on another with --to.{smaller}"
+    ):
+        say("Nothing was fetched.")
+        return 0
+    with taking_turns(folder):
+        if tcga:
+            write_labels(folder, listing.files)
+        if stream:
+            failed |= stream.run(server, plan)
+        elif plan.wanted:
+            failed |= fetch_all(server, plan.wanted, arguments.transfers or 4)
+    dialogue.show_failures(failed)
+    if failed:
+        say(f"{counted(len(failed), 'file')} failed. The same command tries again.", "bold")
+        return TRIALS_FAILED
+    place = ["--data", arguments.to] if arguments.to else []
+    say(f"Done. Next: python -m bench run {shlex.join(['--suite', arguments.dataset, *place])}")
+    return 0
+
+
+def _list(arguments: Namespace, dataset: str, server: Server) -> Listing[Any]:
+    from bench.download import camelyon, gdc
+
+    if dataset not in gdc.COHORTS:
+        return camelyon.list_files(server, bool(arguments.everything))
+    projects = gdc.choose_projects(dataset, arguments.projects)
+    return gdc.list_slides(server, projects, arguments.kind or "diagnostic", arguments.per_project)
+
+
+def _stream(arguments: Namespace, suite: Suite) -> Stream:
+    from bench.download.streaming import Stream
+    from bench.hardware import find_devices
+    from bench.settings import validated
+    from milzoo.data.sets import tcga
+    from milzoo.errors import InputError
+    from milzoo.options import parse_spec
+    from milzoo.slides.prepare import Preparation
+
+    data = validated(tcga.Options, suite.file.data, "data.")
+    if data.crop:
+        raise InputError(f"{suite.name} trains on the slides' pixels, which --embed discards.")
+    given = {key: value for key in _EMBEDDING if (value := getattr(arguments, key)) is not None}
+    if "encoder_options" in given:
+        given["encoder_options"] = parse_spec(f"--encoder-options:{arguments.encoder_options}")[1]
+    # A suite's relative paths start from its data folder, a flag's from the current one.
+    folder = suite.folder.absolute()
+    settings = validated(Preparation, dict(data.prepare.under(folder)) | given).under(Path.cwd())
+    features, device = folder / data.features.expanduser(), str(find_devices(arguments.device)[0])
+    return Stream(folder, features, settings, device, arguments.transfers or 1)
+
+
+def _refuse(arguments: Namespace, keys: tuple[str, ...], why: str) -> None:
+    from milzoo.errors import InputError
+
+    for key in keys:
+        if getattr(arguments, key) is not None:
+            raise InputError(f"--{key.replace('_', '-')} {why}.")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"'{text}' is not a whole number of 1 or more")
+    return int(text)

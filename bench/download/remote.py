@@ -1,0 +1,48 @@
+"""What a service says about its files."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+# No name starts with a dot, so none is `..` or one of the downloader's own hidden files.
+_NAME = r"\w[\w .,+=()-]*"
+_PATH = re.compile(rf"{_NAME}(/{_NAME})*")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """
+    Attributes:
+        path: Its place within the data folder. One that could lead out is a `ValueError`.
+        url: Its address, from the server's root.
+    """
+
+    path: str
+    url: str
+    size: int
+    md5: str | None
+
+    def __post_init__(self) -> None:
+        if not _PATH.fullmatch(self.path):
+            raise ValueError("its name is not safe to write")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+File = TypeVar("File", bound=Remote)
+
+
+@dataclass
+class Listing(Generic[File]):
+    """The files to fetch, and the reason for each entry that cannot be fetched."""
+
+    files: list[File] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+def partial(target: Path) -> Path:
+    """Where `target` grows until its checksum has been checked."""
+    return target.with_name(f".{target.name}.part")

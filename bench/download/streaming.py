@@ -1,0 +1,99 @@
+"""Fetching, embedding and discarding slides, so that a cohort passes through a small disk."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from heapq import nlargest
+from pathlib import Path
+
+from bench.download import STATE
+from bench.download.plan import Plan, make_plan
+from bench.download.remote import Remote, partial
+from bench.download.server import Server
+from bench.download.transfer import fetch, held, intact, note_failure
+from bench.progress import track
+from milzoo.data.ids import FEATURE_EXTENSIONS
+from milzoo.errors import InputError
+from milzoo.slides.embedding import ahead
+from milzoo.slides.prepare import (
+    Preparation,
+    check_folder,
+    feature_file,
+    find_files,
+    is_prepared,
+    prepare_slides,
+)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """
+    Attributes:
+        folder: The data folder. Its slides are embedded where they lie, and stay.
+        transfers: How many slides are fetched while one is embedded.
+    """
+
+    folder: Path
+    features: Path
+    settings: Preparation
+    device: str
+    transfers: int
+
+    def plan(self, slides: Sequence[Remote], verify: bool = False) -> Plan:
+        check_folder(self.features, self.settings)
+        for path in find_files(self.features, FEATURE_EXTENSIONS):
+            if path != feature_file(path, self.features):
+                raise InputError(f"{path} holds features from another tool. Name another folder.")
+        embedded: list[Remote] = []
+        left: list[Remote] = []
+        blocked = {}
+        for slide in slides:
+            try:
+                done = is_prepared(slide.name, self.features, self.settings)
+            except InputError as error:
+                blocked[slide.name] = str(error)
+            else:
+                (embedded if done else left).append(slide)
+        found = make_plan(left, self.folder, verify)
+        wanted = {slide: self._landing(slide) for slide in found.wanted}
+        have = sum(s.size if path.exists() else held(s, path) for s, path in wanted.items())
+        sizes = [slide.size for slide in wanted]
+        disk = max(0, sum(nlargest(self.transfers + 1, sizes)) - have)
+        blocked |= found.blocked
+        return Plan(wanted, found.present, embedded, blocked, sum(sizes) - have, disk)
+
+    def run(self, server: Server, plan: Plan) -> dict[str, str]:
+        """Embed the slides of `plan`. Returns the reason for each that failed, by name."""
+        paths = plan.present | plan.wanted
+        failed: dict[str, str] = {}
+
+        def bring(slide: Remote) -> str | None:
+            if slide in plan.present or self._landed(slide):
+                return None
+            return fetch(server, slide, paths[slide])
+
+        for slide in filter(self._landed, plan.embedded):  # An earlier run stopped just before.
+            self._landing(slide).unlink()
+        # The server closes first, so that a stopped run does not wait for the next slide.
+        with closing(ahead(bring, paths, self.transfers)) as arrivals, closing(server):
+            for slide in track(paths, "Embedding", len(paths), len(plan.embedded), "slides"):
+                if fault := next(arrivals).result():
+                    partial(self._landing(slide)).unlink(missing_ok=True)
+                else:
+                    (made,) = prepare_slides(
+                        [paths[slide]], self.features, self.settings, self.device
+                    )
+                    fault = made.cause
+                    # Also a slide that failed: enough of those would fill the disk.
+                    if slide in plan.wanted:
+                        self._landing(slide).unlink()
+                if fault:
+                    note_failure(failed, slide, fault)
+        return failed
+
+    def _landing(self, slide: Remote) -> Path:
+        return self.folder / STATE / "slides" / slide.name
+
+    def _landed(self, slide: Remote) -> bool:
+        """Whether a run that was stopped left the whole slide."""
+        return self._landing(slide).is_file() and intact(slide, self._landing(slide))
