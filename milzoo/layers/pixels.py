@@ -63,9 +63,9 @@ class Pixels(nn.Module):
             rgb = self._moved(rows, generator).float()
             rgb = self._restained(rgb, generator) if self.stain else rgb
         else:
-            rgb = self._centre(rows.unflatten(1, (self.side, self.side, 3)))
+            rgb = self._centre(rows.reshape(-1, self.side, self.side, 3))
         scaled: Tensor = self.standardise(rgb.reshape(-1, self.crop, 3 * self.crop))
-        return scaled.unflatten(2, (self.crop, 3)).permute(0, 3, 1, 2)
+        return scaled.view(-1, self.crop, self.crop, 3).permute(0, 3, 1, 2)
 
     def _centre(self, images: Tensor) -> Tensor:
         return images.narrow(1, self.margin, self.crop).narrow(2, self.margin, self.crop)
@@ -78,7 +78,7 @@ class Pixels(nn.Module):
             shift = torch.randn(2, len(rows), 1, generator=generator, device=rows.device)
             down, right = shift.mul_(self.jitter).round_().clamp_(-self.margin, self.margin).long()
             pixels += right.add(down, alpha=self.side)
-        return rows.unflatten(1, (-1, 3)).gather(1, pixels[..., None].expand(-1, -1, 3))
+        return rows.reshape(-1, self.side**2, 3).gather(1, pixels[..., None].expand(-1, -1, 3))
 
     def _restained(self, rgb: Tensor, generator: torch.Generator | None) -> Tensor:
         """Scaling stains is linear in optical density, so it is one 3 x 3 matrix for each tile."""
@@ -94,4 +94,5 @@ class Pixels(nn.Module):
 def _stain_projections() -> Tensor:
     stains = torch.tensor([HAEMATOXYLIN, EOSIN], dtype=torch.float64)
     # The pseudo-inverse leaves alone whatever the two stains do not explain.
-    return (torch.linalg.pinv(stains).T[:, :, None] * stains[:, None, :]).float()
+    unmixing: Tensor = torch.linalg.pinv(stains)
+    return (unmixing.T[:, :, None] * stains[:, None, :]).float()

@@ -1,7 +1,7 @@
 """The five classic MIL sets: MUSK1, MUSK2, Fox, Tiger and Elephant."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ class _Instances(NamedTuple):
     """A row for each instance. Its label is its bag's: the sets have no instance labels."""
 
     features: NDArray[np.float64]
-    bags: NDArray[Any]
+    bags: NDArray[np.str_]
     labels: NDArray[np.float64]
 
 
@@ -73,4 +73,4 @@ def _read_andrews(path: Path) -> _Instances:
     features, bags, labels = read_mat(path, "features", "bag_ids", "labels")
     if not len(features) == bags.size == labels.size:
         raise InputError(f"{path}: features, bag_ids and labels differ in length.")
-    return _Instances(features, bags.ravel(), labels.ravel())
+    return _Instances(features, np.char.mod("%.17g", bags.ravel()), labels.ravel())
