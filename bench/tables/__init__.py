@@ -1,0 +1,1 @@
+"""The papers' tables, with our results beside the published ones. See docs/reproduction.md."""
