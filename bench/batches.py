@@ -12,18 +12,26 @@ from torch import Tensor
 
 from milzoo.bags import Bags
 from milzoo.data.cohort import Indices
-from milzoo.data.store import FeatureStore
+from milzoo.data.store import CropStore, FeatureStore
 
 MAX_TILES = 32_768
 """A batch with more tiles goes through the model in several passes. A bag is never divided."""
 
+MAX_CROP_VALUES = 256 * 128 * 128 * 3
+"""The same for crops of slides, in colour values, since each leaves megabytes of activations."""
+
 
 @dataclass(frozen=True)
 class Draw:
-    """Some bags, and the rows of the store that stand for each."""
+    """Some bags, and the rows of the store that stand for each.
+
+    Attributes:
+        shifts: (rows in all, 2): where each crop lies in its tile, if the rows are crops.
+    """
 
     bags: Indices
     rows: list[Indices]
+    shifts: Indices | None = None
 
 
 def epoch_order(
@@ -44,21 +52,34 @@ def epoch_order(
 def draw(
     store: FeatureStore, bags: Indices, tiles: int, random: np.random.Generator
 ) -> Iterator[Draw]:
-    """Up to `tiles` different tiles of each bag (0 is all), in passes of at most `MAX_TILES`."""
+    """Up to `tiles` different tiles of each bag (0 is all), in passes of a bounded size.
+
+    Crops are always `tiles` many: a small slide gives several from each tile.
+    """
+    crops = store if isinstance(store, CropStore) else None
+    most = MAX_CROP_VALUES // store.width if crops else MAX_TILES
+
+    def finished(bags: Indices, rows: list[Indices]) -> Draw:
+        if crops is None:
+            return Draw(bags, rows)
+        return Draw(bags, rows, random.integers(crops.slack + 1, size=(sum(map(len, rows)), 2)))
+
     rows: list[Indices] = []
     first = total = 0
     for position, bag in enumerate(bags):
         start, size = store.offsets[bag], store.sizes[bag]
         if 0 < tiles < size:
             chosen = start + np.sort(random.choice(size, tiles, replace=False))
+        elif tiles and crops:
+            chosen = start + np.sort(np.resize(random.permutation(size), tiles))
         else:
             chosen = np.arange(start, start + size)
-        if rows and total + len(chosen) > MAX_TILES:
-            yield Draw(bags[first:position], rows)
+        if rows and total + len(chosen) > most:
+            yield finished(bags[first:position], rows)
             rows, first, total = [], position, 0
         rows.append(chosen)
         total += len(chosen)
-    yield Draw(bags[first:], rows)
+    yield finished(bags[first:], rows)
 
 
 class Loader:
@@ -73,16 +94,17 @@ class Loader:
         self.store = store
         self.device = device
         self._features = torch.from_numpy(store.features)
-        if device.type == "cuda":
+        self._crops = store if isinstance(store, CropStore) else None
+        if device.type == "cuda" and not self._crops:
             resident = _resident(store.folder, device)
             self._features = self._features if resident is None else resident
         self._shuffle = None if shuffle is None else int(shuffle.integers(2**63))
 
     def __call__(self, draws: Iterable[Draw]) -> Iterator[tuple[Draw, Bags]]:
-        if self._features.device.type == self.device.type:
+        if self._features.device.type == self.device.type and not self._crops:
             yield from ((each, self._pack(each)) for each in draws)
             return
-        # The next draw is read and copied while the GPU works on this one.
+        # The next draw is read and copied while the device works on this one.
         with ThreadPoolExecutor(1) as reader:
             ahead = None
             for each in draws:
@@ -98,7 +120,9 @@ class Loader:
     def _pack(self, each: Draw) -> Bags:
         rows = np.concatenate(each.rows)
         first, last = int(rows[0]), int(rows[-1])
-        if len(each.rows) == 1 and last - first + 1 == len(rows):
+        if self._crops and each.shifts is not None:
+            features = torch.from_numpy(self._crops.read(rows, each.shifts))
+        elif len(each.rows) == 1 and last - first + 1 == len(rows):
             features = self._features[first : last + 1]
         else:
             index = torch.from_numpy(rows).to(self._features.device, non_blocking=True)
@@ -107,11 +131,14 @@ class Loader:
             features = features.pin_memory().to(self.device, non_blocking=True)
         if self._shuffle is not None:
             rows = np.concatenate(list(map(self._shuffled, each.bags, each.rows)))
-        coords, slides = self.store.coords, self.store.slides
+        slides = self.store.slides
+        coords = None if self.store.coords is None else self.store.coords[rows]
+        if coords is not None and each.shifts is not None:
+            coords += each.shifts
         return Bags(
             features,
             self.send(np.cumsum([0, *map(len, each.rows)])),
-            None if coords is None else self.send(coords[rows]),
+            None if coords is None else self.send(coords),
             self.store.pitch,
             None if slides is None else self.send(slides[rows]),
         )

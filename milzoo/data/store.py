@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -99,6 +100,20 @@ class FeatureStore:
         dtype, row = self._layout[name]
         # Copy-on-write, because torch will not wrap an array that is read-only.
         return np.asarray(np.memmap(self.folder / name, dtype, mode="c")).reshape(-1, *row)
+
+
+class CropStore(FeatureStore, ABC):
+    """A store whose rows are made on demand: `read` crops pixels, and `features` is not for use.
+
+    Attributes:
+        slack: How far a crop may lie from its tile's corner, in the pixels of `coords`.
+    """
+
+    slack: int
+
+    @abstractmethod
+    def read(self, rows: NDArray[np.int64], shifts: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """(rows, width): height x width x RGB, each at its (x, y) shift within its tile."""
 
 
 def _pack(folder: Path, bags: Iterable[Tiles], pitch: float | None) -> dict[str, Any]:

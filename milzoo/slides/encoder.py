@@ -1,7 +1,7 @@
 """A timm model as an encoder of tiles."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,14 @@ class Backbone(nn.Module):
     def __init__(self, name: str, weights: Path | None, options: Mapping[str, Any]):
         super().__init__()
         # Some model cards ask for a layer of timm's, such as SwiGLUPacked.
-        keywords = {
+        keywords: dict[str, Any] = {
             key: getattr(timm.layers, value, value) if isinstance(value, str) else value
             for key, value in options.items()
         }
+        create: Any = timm.create_model  # each architecture has attributes of its own
         try:
             # The classifier goes afterwards: with num_classes=0, timm lets missing weights pass.
-            self.model: Any = timm.create_model(name, pretrained=weights is None, **keywords)
+            self.model = create(name, pretrained=weights is None, **keywords)
             self.model.reset_classifier(0)
             if weights is not None:
                 _load_weights(self.model, weights)
@@ -64,19 +65,25 @@ class Encoder:
 
     def __init__(self, settings: Preparation, device: str):
         self.device = torch.device(device)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                "There is no GPU here to embed the slides. On a cluster, first run "
+                "`python -m bench prepare --executor slurm --gpus 1`."
+            )
         self.precision = settings.precision
         if self.precision == "auto":
             self.precision = "bf16" if has_native_bf16(self.device.type) else "fp32"
         backbone = Backbone(settings.encoder, settings.weights, settings.encoder_options).eval()
+        mean, std = 255 * torch.tensor([backbone.mean, backbone.std])[..., None, None]
         if isinstance(backbone.model, timm.models.ResNet):
             _fold_batch_norms(backbone.model)
-        for layer in backbone.modules():
-            # Autocast would convert these again for every batch.
-            if self.precision == "bf16" and type(layer) in (nn.Conv2d, nn.Linear):
-                layer.bfloat16()
+            stem = backbone.model.get_submodule("conv1")
+            if self.precision == "bf16" and type(stem) is nn.Conv2d:
+                mean, std = _fold_normalisation(stem, mean, std)
+        if self.precision == "bf16":
+            _round_weights(backbone)
         self._backbone = backbone.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        mean, std = torch.tensor([backbone.mean, backbone.std], device=self.device)[..., None, None]
-        self._gain, self._offset = 1 / (255 * std), -mean / std
+        self._mean, self._std = mean.to(self.device), std.to(self.device)
         self.side = backbone.side or settings.tile
         on_cpu = _CPU_PIXELS * max(1, torch.get_num_threads() // 2)
         pixels = min(on_cpu, _GPU_PIXELS) if self.device.type == "cpu" else _GPU_PIXELS
@@ -86,7 +93,7 @@ class Encoder:
     def __call__(self, tiles: Pixels) -> Tensor:
         # Only the strides change, so the images are channels-last with no copy.
         images = torch.from_numpy(tiles).to(self.device).permute(0, 3, 1, 2)
-        images = images.float().mul_(self._gain).add_(self._offset)
+        images = images.float().sub_(self._mean).div_(self._std)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
             features: Tensor = self._backbone(images)
         return features.float().cpu()
@@ -112,3 +119,30 @@ def _fold_batch_norms(resnet: nn.Module) -> None:
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(block, first, fuse_conv_bn_eval(conv, norm))
                 setattr(block, second, nn.Identity())
+
+
+@torch.no_grad()
+def _fold_normalisation(stem: nn.Conv2d, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+    """Let `stem` take whole numbers, which bf16 holds exactly. Returns its new mean and std."""
+    assert stem.bias is not None
+    stem.weight /= std
+    stem.bias += (stem.weight * (mean.round() - mean)).sum((1, 2, 3))
+    return mean.round(), torch.ones_like(std)
+
+
+@torch.no_grad()
+def _round_weights(model: nn.Module) -> None:
+    """To bf16, once, where autocast would do it for every batch.
+
+    Each weight of a kernel makes up for the rounding of the one before. On flat colour, such as
+    glass, their errors would otherwise add up.
+    """
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d:
+            carried = torch.zeros(layer.weight.shape[:2])
+            for y, x in product(*map(range, layer.kernel_size)):
+                wanted = layer.weight[..., y, x] + carried
+                layer.weight[..., y, x] = wanted.bfloat16()
+                carried = wanted - layer.weight[..., y, x]
+        if type(layer) in (nn.Conv2d, nn.Linear):
+            layer.bfloat16()

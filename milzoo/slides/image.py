@@ -116,11 +116,15 @@ class SlideImage:
         """A power of two, if rounding or padding to whole tiles explains the level's size."""
         actual = np.array(self._slide.level_dimensions[level])
         tile = self._number(f"openslide.level[{level}].tile-width") or 1
-        for power in range(int(math.log2(self.scales[-1])) + 1, 16):
-            exact = np.array(self.size) / 2**power
-            if (abs(actual - exact) <= 1).all() or (actual == np.ceil(exact / tile) * tile).all():
-                return float(2**power)
-        return self._reported[level]
+        fits = [
+            float(2**power)
+            for power in range(1, 16)
+            for exact in [np.array(self.size) / 2**power]
+            if (abs(actual - exact) <= 1).all() or (actual == np.ceil(exact / tile) * tile).all()
+        ]
+        # A level of one padded tile fits many scales. Pyramids keep their ratio.
+        expected = self.scales[-1] ** 2 / self.scales[-2] if level > 1 else 2
+        return min(fits, key=lambda scale: abs(scale - expected), default=self._reported[level])
 
     def _number(self, name: str) -> float:
         with suppress(KeyError, ValueError):

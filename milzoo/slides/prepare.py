@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,8 +28,12 @@ class Outcome:
 
 
 def find_slides(folder: Path) -> list[Path]:
-    """The slides under `folder`, at any depth and through links, each once."""
-    slides, seen = [], set()
+    return find_files(folder, EXTENSIONS)
+
+
+def find_files(folder: Path, extensions: Collection[str]) -> list[Path]:
+    """The visible files of those kinds under `folder`, at any depth and through links."""
+    files, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := Path(parent).resolve()) in seen:
             folders.clear()
@@ -37,8 +41,8 @@ def find_slides(folder: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
         visible = (name for name in names if name[0] != ".")
-        slides += [Path(parent, n) for n in visible if n.rpartition(".")[2].lower() in EXTENSIONS]
-    return sorted(slides)
+        files += [Path(parent, n) for n in visible if n.rpartition(".")[2].lower() in extensions]
+    return sorted(files)
 
 
 def feature_file(slide: str | Path, to: Path) -> Path:

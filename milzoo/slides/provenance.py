@@ -12,7 +12,11 @@ from milzoo.slides.settings import Preparation
 FORMAT = 1
 """Raise this when the same slide and settings would give other tiles or features."""
 
-ELSEWHERE = "Keep the two apart: name another folder with --to, or for a suite with --features."
+_ADVICE = "Use the same settings, or name another folder with --to (for a suite, with --features)."
+
+
+class Unreadable(InputError):
+    """A feature file is damaged."""
 
 
 class Provenance(NamedTuple):
@@ -38,7 +42,7 @@ class Provenance(NamedTuple):
             with h5py.File(path, "r") as file:
                 stated = json.loads(file.attrs.get("milzoo", "null"))
         except OSError as error:
-            raise InputError(f"{path} cannot be read ({error}). Delete it to remake it.") from error
+            raise Unreadable(f"{path} cannot be read ({error}). Delete it to remake it.") from error
         if stated is not None and stated["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer milzoo. Upgrade to use it.")
         return None if stated is None else cls(**stated)
@@ -51,10 +55,10 @@ def checked(path: Path, settings: Preparation) -> Provenance:
     """The provenance of the file at `path`, or an error unless `settings` would make the same."""
     made = Provenance.read(path)
     if made is None:
-        raise InputError(f"{path} holds features from another tool. {ELSEWHERE}")
+        raise InputError(f"{path} holds features from another tool. Name another folder.")
     pairs = {key: (made.settings.get(key), value) for key, value in settings.identity().items()}
     if settings.precision != "auto":
         pairs["precision"] = made.precision, settings.precision
     if changes := [f"{key} {was}, not {now}" for key, (was, now) in pairs.items() if was != now]:
-        raise InputError(f"{path} was made with {'; '.join(changes)}. {ELSEWHERE}")
+        raise InputError(f"{path} was made with {'; '.join(changes)}. {_ADVICE}")
     return made

@@ -73,8 +73,8 @@ class Preparation(BaseModel):
             name = folder.name
             files += sorted(path for path in folder.glob("[!.]*") if path.is_file())
         weights = "".join(_checksum(path, stamp(path)) for path in files) or "published"
-        encoder = {"encoder": name, "weights": weights, "encoder_options": self.encoder_options}
-        return encoder | self.tiling()
+        options = self.model_dump(mode="json", include={"encoder_options"})
+        return {"encoder": name, "weights": weights} | options | self.tiling()
 
 
 def stamp(path: Path) -> tuple[int, int]:

@@ -1,0 +1,251 @@
+import json
+import pickle
+import shutil
+
+import h5py
+import numpy as np
+import openslide
+import pytest
+import tifffile
+import timm
+import torch
+from safetensors.torch import load_file
+
+from bench.cli import main
+from milzoo.data.load import load_slides
+from milzoo.errors import InputError
+from milzoo.slides import encoder
+from milzoo.slides.prepare import find_slides, is_prepared, prepare_slides
+from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
+
+
+def slide(path, seed=0, mpp=0.25):
+    """Six tiles of 256 level-0 pixels, all different."""
+    noise = np.random.default_rng(seed).integers(-25, 25, size=(16, 24, 3))
+    plan = paint(glass(1280, 1024), (512, 256, 1280, 768), STROMA + noise)
+    return write_slide(path, plan, mpp)
+
+
+def statuses(*arguments):
+    return {outcome.slide.stem: outcome.status for outcome in prepare_slides(*arguments)}
+
+
+def plain_features(path, coords, name, weights, side):
+    model = timm.create_model(name).eval()
+    model.load_state_dict(load_file(weights))
+    config = timm.data.resolve_model_data_config(model)
+    with openslide.OpenSlide(path) as image:
+        region = (1, (64, 64)) if side == 64 else (0, (256, 256))
+        tiles = [image.read_region(xy, *region).convert("RGB") for xy in coords.tolist()]
+    pixels = torch.tensor(np.stack([tile.resize((side, side)) for tile in tiles])) / 255
+    pixels = (pixels - torch.tensor(config["mean"])) / torch.tensor(config["std"])
+    with torch.no_grad():
+        return model.forward_head(model.forward_features(pixels.permute(0, 3, 1, 2)), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "precision", "tolerance"),
+    [
+        (ENCODER, 64, "fp32", 1e-5),
+        (ENCODER, 64, "bf16", 2e-2),
+        ("resnet18", 64, "bf16", 2e-2),
+        ("test_vit", 160, "fp32", 1e-5),
+        ("test_vit", 160, "bf16", 2e-2),
+    ],
+)
+def test_features_are_those_of_a_plain_loop(
+    tmp_path, settings, monkeypatch, name, side, precision, tolerance
+):
+    monkeypatch.setattr(encoder, "_CPU_PIXELS", 4 * side**2)
+    weights = write_weights(tmp_path / "w.safetensors", name)
+    change = {"encoder": name, "weights": weights, "precision": precision}
+    path = slide(tmp_path / "a.tif")
+    assert statuses([path], tmp_path, settings.model_copy(update=change)) == {"a": "done"}
+    with h5py.File(tmp_path / "a.h5") as file:
+        features, coords = torch.tensor(file["features"][()]), file["coords"][()]
+    assert coords.tolist() == [[x, y] for y in (256, 512) for x in (512, 768, 1024)]
+    expected = plain_features(path, coords, name, weights, side)
+    assert ((features - expected).norm(dim=1) / expected.norm(dim=1)).max() < tolerance
+
+
+def test_the_file_has_tridents_layout(tmp_path, settings):
+    settings = pickle.loads(pickle.dumps(settings.model_copy(update={"overlap": 16})))
+    statuses([slide(tmp_path / "a.b.tif")], tmp_path / "out", settings)
+    with h5py.File(tmp_path / "out/a.b.h5") as file:
+        assert (file["features"].dtype, file["coords"].dtype) == (np.float32, np.int64)
+        assert dict(file["coords"].attrs) == {
+            "patch_size": 64,
+            "patch_size_level0": 256,
+            "level0_magnification": 40,
+            "target_magnification": 10,
+            "overlap": 16,
+            "level0_width": 1280,
+            "level0_height": 1024,
+            "name": "a.b",
+            "savetodir": "",
+        }
+    slides = load_slides(tmp_path / "out", tmp_path / "cache")
+    assert slides.placement("a.b")[1:] == (256, 192, False)
+    assert slides.encoder == f"{ENCODER} (tiny.safetensors)"
+    assert (tmp_path / "out/thumbnails/a.b.jpg").exists()
+
+
+def test_bad_slides_are_reported_and_the_rest_go_on(tmp_path, settings):
+    folder = tmp_path / "slides"
+    slide(folder / "z/good.tif")
+    slide(folder / "unstated.tif", mpp=None)
+    slide(folder / "one/twin.tif")
+    slide(folder / "two/twin.svs")
+    write_slide(folder / "blank.tif", glass(512, 512))
+    (folder / "text.svs").write_text("not found")
+    (folder / "gone.svs").symlink_to(tmp_path / "nowhere")
+    (folder / "loop").symlink_to(folder)
+    torn = slide(folder / "torn.tif")
+    with tifffile.TiffFile(torn) as file:
+        start = file.pages[1].dataoffsets[0]  # the level of the tiles, but not of the overview
+    with torn.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(64))
+
+    outcomes = list(prepare_slides(find_slides(folder), tmp_path / "out", settings))
+    causes = {outcome.slide.stem: outcome.cause for outcome in outcomes}
+    assert len(outcomes) == 8
+    assert causes.pop("good") == ""
+    for name, words in {
+        "unstated": "states no resolution",
+        "twin": "same name",
+        "blank": "no tile with enough tissue",
+        "text": "not a slide",
+        "gone": "No such file",
+        "torn": "is damaged",
+    }.items():
+        assert words in causes[name]
+        assert name in causes[name]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"good.h5", "thumbnails"}
+
+
+def test_an_interrupted_run_leaves_no_part_and_resumes(tmp_path, settings, monkeypatch):
+    slides = [slide(tmp_path / f"{name}.tif") for name in "ab"]
+    running = prepare_slides(slides, tmp_path / "out", settings)
+    assert next(running).status == "done"
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder.Encoder, "__call__", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            next(running)
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"a.h5", "thumbnails"}
+    assert statuses(slides, tmp_path / "out", settings) == {"a": "already done", "b": "done"}
+
+
+def test_features_made_otherwise_are_neither_reused_nor_overwritten(tmp_path, settings):
+    to, settings = tmp_path / "out", settings.model_copy(update={"mpp": 0.25})
+    path, other = slide(tmp_path / "a.tif", mpp=None), slide(tmp_path / "b.tif")
+    statuses([path], to, settings)
+    before = (to / "a.h5").read_bytes()
+    retrained = write_weights(tmp_path / settings.weights.name, seed=1)
+    for change in [
+        {"tile": 32},
+        {"overlap": 8},
+        {"magnification": 5},
+        {"min_tissue": 0.5},
+        {"encoder": "resnet18"},
+        {"weights": retrained},
+        {"precision": "bf16"},
+    ]:
+        with pytest.raises(InputError, match=f"was made with {next(iter(change))}"):
+            statuses([other], to, settings.model_copy(update=change))
+    with pytest.raises(InputError, match=r"at 0\.25 microns per pixel, not 0\.5"):
+        is_prepared("a", to, settings.model_copy(update={"mpp": 0.5}))
+    assert statuses([slide(path, seed=5)], to, settings) == {"a": "failed"}
+    assert (to / "a.h5").read_bytes() == before
+
+    path.unlink()
+    moved = settings.model_copy(update={"weights": tmp_path / "moved.safetensors"})
+    shutil.copy(settings.weights, moved.weights)
+    assert [is_prepared(name, to, moved) for name in ("a", "a.tif", path, "b")] == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("stated", "words"), [(None, "another tool"), ({"format": 99}, "newer")])
+def test_a_folder_of_other_files_is_refused(tmp_path, settings, stated, words):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs.update({"milzoo": json.dumps(stated)} if stated else {})
+    with pytest.raises(InputError, match=words):
+        statuses([slide(tmp_path / "a.tif")], tmp_path, settings)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_weights_must_fit_exactly_and_run_no_code(tmp_path, weights):
+    state = load_file(weights)
+    for content, words in [
+        ({k: v for k, v in state.items() if k != "bn1.bias"}, r"lacks bn1\.bias"),
+        (state | {"extra.weight": torch.ones(1)}, r"no place for extra\.weight"),
+        (Trap(tmp_path / "ran"), "Cannot load the encoder"),
+    ]:
+        torch.save(content, tmp_path / "w.pth")
+        with pytest.raises(InputError, match=words):
+            encoder.Backbone(ENCODER, tmp_path / "w.pth", {})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_hub_folder_brings_its_normalisation_and_takes_its_cards_options(tmp_path):
+    options = {"mlp_layer": timm.layers.SwiGLUPacked, "global_pool": "", "num_classes": 0}
+    model = timm.create_model("test_vit", **options).eval()
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    config = model.pretrained_cfg | {"mean": [0.7, 0.6, 0.7], "num_classes": 0}
+    stated = {"architecture": "test_vit", "pretrained_cfg": config}
+    (tmp_path / "config.json").write_text(json.dumps(stated))
+    options["mlp_layer"] = "SwiGLUPacked"
+    backbone = encoder.Backbone(f"local-dir:{tmp_path}", None, options).eval()
+    images = torch.randn(2, 3, 160, 160)
+    assert list(backbone.mean) == [0.7, 0.6, 0.7]
+    torch.testing.assert_close(backbone(images), model(images)[:, 0])
+
+
+def test_the_command(tmp_path, weights, capsys):
+    slide(tmp_path / "in/a.tif")
+    slide(tmp_path / "in/b.tif", mpp=None)
+    command = ["prepare", "--slides", tmp_path / "in", "--to", tmp_path / "out", "--tile", 64]
+    command = [*map(str, command), "--encoder", ENCODER, "--weights", str(weights)]
+    assert main(command) == 1
+    assert "1 done, 1 failed" in capsys.readouterr().out
+    assert main([*command, "--mpp", "0.25"]) == 0
+    assert "1 already done, 1 done" in capsys.readouterr().out
+    for wrong, words in [
+        (["--overlap", "64"], "less than the tile"),
+        (["--mpp", "25"], "mpp"),
+        (["--slides", str(tmp_path / "out")], "Found no slides"),
+        (["--to", str(tmp_path / "new"), "--encoder", "resnet81"], "Cannot load the encoder"),
+    ]:
+        assert main([*command, *wrong]) == 2
+        assert words in capsys.readouterr().err
+
+
+def test_on_a_cluster_each_task_gets_a_chunk(tmp_path, weights, monkeypatch):
+    chunks = []
+
+    class Cluster:
+        device = "cpu"
+
+        def map(self, function, items, folder):
+            chunks.extend([path.stem for path in item] for item in items)
+            return list(map(pickle.loads(pickle.dumps(function)), items))
+
+    monkeypatch.setattr("bench.cli.options.slurm", lambda _: Cluster())
+    monkeypatch.chdir(tmp_path)
+    command = f"prepare --slides in --to out --tile 64 --chunk 2 --encoder {ENCODER}".split()
+    for names in ("ab", "cde"):
+        for name in names:
+            slide(tmp_path / f"in/{name}.tif")
+        assert main([*command, "--weights", str(weights)]) == 0
+    assert chunks == [["a", "b"], ["c", "d"], ["e"]]
+    assert len(list(tmp_path.glob("out/*.h5"))) == 5
