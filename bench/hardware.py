@@ -4,7 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -48,23 +48,26 @@ def resolve_precision(
 
 @contextmanager
 def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """Fix all that could make two runs differ, and leave the caller's generators as they were."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.cuda.set_device(device)
-        # A plugin may use an operation that has no deterministic kernel: torch then warns.
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    # Weight decay and softmax make subnormal numbers, on which some CPUs are many times slower.
-    torch.set_flush_denormal(True)
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
+    """Fix all that could make two runs differ, and then put the caller's state back."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        # Weight decay and softmax make subnormal numbers, on which some CPUs are far slower.
+        stack.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            stack.enter_context(torch.cuda.device(device))
+            # By default cuDNN would round float32 to ten bits.
+            stack.enter_context(
+                torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+            )
+            # A plugin may use an operation that has no deterministic kernel: torch then warns.
+            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+            torch.set_deterministic_debug_mode("warn")
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        yield
 
 
 @cache

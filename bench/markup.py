@@ -50,7 +50,7 @@ class Table:
             line = [rf"\textbf{{{cell}}}" if (r, c) in self.bold else cell for c, cell in cells]
             body.append(" & ".join(line) + r" \\")
         lines = [
-            r"% Needs \usepackage{booktabs,adjustbox}, and LuaLaTeX for names in non-Latin scripts.",
+            r"% Needs \usepackage{booktabs,adjustbox}, and LuaLaTeX for non-Latin names.",
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{latex(caption)}}}",

@@ -111,7 +111,8 @@ def _from_function(function: Callable[..., Tensor | Pooled], needs_coords: bool)
             super().__init__(in_features, num_classes)
             self.options = options
             # The width of the result is read off a made-up bag.
-            probe = self.pool(torch.rand(64, in_features), 256 * torch.rand(64, 2))
+            with torch.random.fork_rng(devices=[]):
+                probe = self.pool(torch.rand(64, in_features), 256 * torch.rand(64, 2))
             self.out_features = (probe.embedding if isinstance(probe, Pooled) else probe).numel()
 
         def pool(self, *bag: Tensor) -> Tensor | Pooled:

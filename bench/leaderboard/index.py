@@ -63,18 +63,20 @@ def _means(board: Board) -> "pd.Series[float]":
     return means.sort_values(ascending=metric in metrics.LOWER_IS_BETTER, kind="stable")
 
 
+def _losses(board: Board) -> dict[str, float]:
+    """By pooler: its row without options, or else the first that was entered, never its best."""
+    means, losses = _means(board), {}
+    for label in sorted(board.info.rows, key=lambda label: ":" in label):
+        if label in means and (name := label.partition(":")[0]) not in losses:
+            losses[name] = metrics.as_loss(board.info.metric, means[label])
+    return losses
+
+
 def _ranks(boards: list[Board]) -> list[str]:
     # A data set counts once however many protocols it was run under, and toy data not at all.
     main = [board for board in boards if board.info.dataset == board.folder.name]
-    losses = pd.DataFrame(
-        {
-            board.folder.name: _means(board).map(
-                lambda v, m=board.info.metric: metrics.as_loss(m, v)
-            )
-            for board in main
-            if len(_means(board)) > 1
-        }
-    ).dropna()
+    by_board = {board.folder.name: _losses(board) for board in main}
+    losses = pd.DataFrame({name: each for name, each in by_board.items() if len(each) > 1}).dropna()
     if min(losses.shape) < 2:
         return []
     ranks = losses.rank()

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+@pytest.fixture
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Run a new interpreter on all cores, or on `threads`, and return what it prints."""
+
+    def run(*arguments, threads=None):
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads or os.cpu_count())}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def slide_size(tmp_path_factory):
+    """`slide_size(n)`: a prepared folder of n made-up bags, of about 5,000 tiles x 1,024."""
+
+    def make(count):
+        folder = tmp_path_factory.getbasetemp() / f"slides-{count}"
+        if not folder.exists():
+            (folder / "features").mkdir(parents=True)
+            sizes = np.random.default_rng(0).lognormal(0, 0.5, count)
+            lines = ["slide_id,label"]
+            for number, size in enumerate((5000 * sizes / sizes.mean()).astype(int)):
+                tiles = torch.randn(size, 1024, generator=torch.Generator().manual_seed(number))
+                tiles[: size // 20, :64] += number % 2
+                torch.save(tiles.half(), folder / "features" / f"s{number}.pt")
+                lines.append(f"s{number},{number % 2}")
+            (folder / "labels.csv").write_text("\n".join(lines))
+        return folder
+
+    return make
