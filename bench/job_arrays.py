@@ -20,6 +20,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ _SITE_VARIABLES = (
 )
 _ACCIDENTS = {"BOOT_FAIL", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _ENDED = _ACCIDENTS | {"CANCELLED", "COMPLETED", "DEADLINE", "GONE"}
+_USUAL_WAITS = {"BeginTime", "JobArrayTaskLimit", "None", "Priority", "Resources"}
 
 log = logging.getLogger(__name__)
 
@@ -233,17 +235,25 @@ def _states(names: Iterable[str]) -> dict[tuple[str, int], str] | None:
 
     Submitit asks `sacct`, which knows nothing on a cluster without accounting.
     """
-    options = ["--all", "--array", "--noheader", "--states=all", "--format=%j %K %T"]
+    options = ["--all", "--array", "--noheader", "--states=all", "--format=%j %K %T %r"]
     try:
         lines = _ask(["squeue", *options, f"--name={','.join(names)}"]).splitlines()
     except InputError as error:
         log.warning("%s", error)
         return None
-    rows = [line.split() for line in lines]
+    found = [line.split(maxsplit=3) for line in lines]
+    for reason in {reason for *_, state, reason in found if state == "PENDING"} - _USUAL_WAITS:
+        _explain_once(reason)
+    rows = [row[:3] for row in found]
     # A lone job has no index. Nor has the cancelled rest of an array, whose own task 0 counts.
     return {(name, 0): state for name, index, state in rows if not index.isdecimal()} | {
         (name, int(index)): state for name, index, state in rows if index.isdecimal()
     }
+
+
+@cache
+def _explain_once(reason: str) -> None:
+    log.warning("SLURM holds jobs back, perhaps for good. Its reason: %s.", reason)
 
 
 def _largest_array() -> int:

@@ -11,11 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-import cloudpickle
 import numpy as np
 
 from bench.executor import LocalExecutor, give_up
-from bench.hashing import checksum, digest
+from bench.hashing import digest
 from bench.job_arrays import JobArrays, Task
 from bench.records import Records
 from bench.trial import Trial
@@ -126,13 +125,6 @@ class SlurmExecutor:
         records.folder.mkdir(parents=True, exist_ok=True)
         work = {trial.key: trial for trial in trials}
 
-        def divide(keys: list[str], again: bool) -> list[list[str]]:
-            # Alone, a trial that brings its whole job down takes no other with it.
-            seconds = sum(_seconds(work[key]) for key in keys)
-            count = len(keys) if again else math.ceil(seconds / _TASK_SECONDS)
-            count = min(self.jobs or min(count, _MOST_TASKS), len(keys))
-            return [share.tolist() for share in np.array_split(keys, count)]
-
         def is_done(key: str, task: Task | None) -> bool:
             os.scandir(records.folder).close()  # Or NFS may remember that the record was absent.
             if task and task.completed and (record := records.read(key, False)) and not record.ok:
@@ -141,7 +133,8 @@ class SlurmExecutor:
 
         function = partial(_perform, Records(run_folder), self._workers, self.device)
         arrays = self._arrays(run_folder / "slurm")
-        for key, cause in arrays.complete(function, work, divide, is_done, self._detach):
+        shares = partial(divide, work, self.jobs)
+        for key, cause in arrays.complete(function, work, shares, is_done, self._detach):
             if cause:
                 give_up(work[key], records, cause)
             yield work[key]
@@ -153,6 +146,7 @@ class SlurmExecutor:
 
         A task may be requeued, so `function` should go on from what an earlier start has done. A
         later call collects the items that it has in common with this one, and submits the others.
+        It knows them by the function's name and the `repr` of the arguments.
         """
         return self._map(function, items, folder, self._detach)
 
@@ -163,7 +157,9 @@ class SlurmExecutor:
         folder: Path,
         detach: bool = False,
     ) -> list[_Result]:
-        keys = [checksum(cloudpickle.dumps((function, item))) for item in items]
+        # Not a hash of the pickle, which differs between processes wherever there is a set.
+        bound = isinstance(function, partial) and [function.func, function.args, function.keywords]
+        keys = [digest(bound or function, item) for item in items]
         results: dict[str, _Result] = {}
 
         def collect(key: str, task: Task | None) -> bool:
@@ -184,6 +180,17 @@ class SlurmExecutor:
 
     def _arrays(self, folder: Path) -> JobArrays:
         return JobArrays(folder.absolute(), self._parameters)
+
+
+def divide(
+    trials: Mapping[str, Trial], jobs: int | None, keys: list[str], again: bool
+) -> list[list[str]]:
+    """The keys of each task. A trial that is tried `again` goes alone: it may have been the one
+    that brought its whole job down."""
+    seconds = sum(_seconds(trials[key]) for key in keys)
+    count = len(keys) if again else math.ceil(seconds / _TASK_SECONDS)
+    count = min(jobs or min(count, _MOST_TASKS), len(keys))
+    return [share.tolist() for share in np.array_split(keys, count)]
 
 
 def _perform(records: Records, workers: int | None, device: str, trials: list[Trial]) -> None:

@@ -26,11 +26,13 @@ munged --force --key-file="$folder/munge.key" --socket="$folder/munge" \
 
 export SLURM_CONF=$folder/slurm.conf
 echo "CgroupPlugin=cgroup/v1" > "$folder/cgroup.conf"
+# A stand-in, so that jobs can ask for a GPU.
+echo "Name=gpu File=/dev/null" > "$folder/gres.conf"
 cat > "$SLURM_CONF" <<END
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket=$folder/munge
+AuthInfo=socket=$folder/munge,cred_expire=5
 StateSaveLocation=$folder/state
 SlurmdSpoolDir=$folder/spool
 SlurmctldPidFile=$folder/slurmctld.pid
@@ -45,10 +47,11 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=1
+GresTypes=gpu
 MaxArraySize=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=64000
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=64000 Gres=gpu:1
 PartitionName=main Nodes=localhost Default=YES PriorityTier=1
 PartitionName=urgent Nodes=localhost PriorityTier=2
 PartitionName=closed Nodes=localhost State=DOWN
