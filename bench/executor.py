@@ -20,6 +20,7 @@ from bench.batches import MAX_TILES
 from bench.records import Records
 from bench.trial import Trial
 from bench.workers import Worker
+from milzoo.data.store import CropStore
 from milzoo.hardware import has_native_bf16
 
 _WORKERS_PER_GPU = 4
@@ -141,8 +142,9 @@ def default_workers(trials: Sequence[Trial], devices: Sequence[torch.device]) ->
     by_cores = cores // max(trial.settings.train.threads for trial in trials)
     if devices[0].type == "cuda":
         by_cores, need = min(by_cores, _WORKERS_PER_GPU * len(devices)), 3 << 30
+    elif isinstance(store := trials[0].cohort.store, CropStore):
+        need = 4 << 30  # Passes of crops have a fixed size, at which a ResNet34 peaks at 3.6 GB.
     else:
-        store = trials[0].cohort.store
         tiles = max(store.sizes.max(), min(store.sizes.sum(), MAX_TILES))
         width = max(trial.settings.model.width or store.width for trial in trials)
         # Two copies of the input, and a dozen activations and gradients.

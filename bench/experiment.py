@@ -12,7 +12,7 @@ from pathlib import Path
 from bench import hardware, limits, metrics, training
 from bench.entrants import Entrant
 from bench.executor import Executor
-from bench.hashing import digest
+from bench.hashing import digest, named_files
 from bench.leaderboard.board import stored_fingerprint
 from bench.models import build_embedder
 from bench.progress import track
@@ -24,6 +24,7 @@ from bench.trial import Trial
 from milzoo.data.cohort import Cohort
 from milzoo.data.sets import Workspace
 from milzoo.errors import InputError, unknown
+from milzoo.options import parse_spec
 from milzoo.pooler import Extent
 
 
@@ -86,6 +87,7 @@ class Experiment:
         """A hash of the data and the protocol. One leaderboard holds one."""
         splits = [split.digest for split in self.splits]
         protocol = [self.settings.model_dump(), splits, self.tune, training.VERSION]
+        protocol += named_files(parse_spec(self.settings.model.embedder)[1])
         return digest(self.data, self.cohort.patients, protocol)
 
     @property

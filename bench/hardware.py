@@ -14,7 +14,7 @@ import torch
 
 import milzoo
 from bench.settings import Settings
-from milzoo.data.store import FeatureStore
+from milzoo.data.store import CropStore, FeatureStore
 from milzoo.errors import InputError
 
 _BF16_WORK = 2e8
@@ -42,7 +42,7 @@ def resolve_precision(
         return settings
     tiles = np.minimum(store.sizes, settings.train.tiles or np.inf).mean()
     work = tiles * settings.train.batch_size * store.width * settings.model.width
-    bf16 = work >= _BF16_WORK and native_bf16()
+    bf16 = (work >= _BF16_WORK or isinstance(store, CropStore)) and native_bf16()
     return settings.updated({"train.precision": "bf16" if bf16 else "fp32"})
 
 

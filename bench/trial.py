@@ -13,7 +13,7 @@ from torch import nn
 from bench import hardware, metrics, training
 from bench.batches import Loader
 from bench.entrants import Entrant
-from bench.hashing import digest
+from bench.hashing import digest, named_files
 from bench.inference import Inference
 from bench.models import Blueprint, build_model, dump_model
 from bench.records import Record, Records, TileMap
@@ -23,6 +23,7 @@ from bench.splits import Split
 from bench.training import Stream, Trainer
 from milzoo.data.cohort import Cohort
 from milzoo.model import Model
+from milzoo.options import parse_spec
 
 _MAPS = 4
 
@@ -53,6 +54,8 @@ class Trial:
             self.settings.model_dump(exclude={"split", "seed"}),
             [pooler.name, pooler.options, pooler.shuffle_coords, pooler.source],
             self.device,
+            *named_files(pooler.options),
+            *named_files(parse_spec(self.settings.model.embedder)[1]),
         )
 
     def disk(self) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.cli import TRIALS_FAILED, options, prepare
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from bench.suite import Suite
 
 _TCGA = ("kind", "projects", "per_project", "embed")
-_EMBEDDING = (*prepare._SETTINGS, "encoder_options")
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -45,9 +43,7 @@ def declare(parser: ArgumentParser) -> None:
     tcga.add_argument("--per-project", type=_positive, metavar="N", help="at most N slides of each")
     tcga.add_argument("--embed", **flag, help="embed each slide and discard it: keep only features")
     embedding = parser.add_argument_group("with --embed, where the suite's own settings won't do")
-    for key, declaration in prepare._SETTINGS.items():
-        embedding.add_argument(f"--{key.replace('_', '-')}", **declaration)
-    embedding.add_argument("--encoder-options", metavar="KEY=VALUE,...", help="for timm")
+    options.declare_flags(embedding, prepare.SETTINGS)
     options.declare_device(parser)
 
 
@@ -66,7 +62,7 @@ def execute(arguments: Namespace) -> int:
     if suite and dataset in (*gdc.COHORTS, "camelyon16"):
         tcga = dataset in gdc.COHORTS
         _refuse(arguments, ("everything",) if tcga else _TCGA, f"is not for {dataset}")
-        _refuse(arguments, () if arguments.embed else _EMBEDDING, "needs --embed")
+        _refuse(arguments, () if arguments.embed else tuple(prepare.SETTINGS), "needs --embed")
         with closing(Server(arguments.server or (gdc.URL if tcga else camelyon.URL))) as server:
             return _download(arguments, suite, dataset, server)
     if steps := card_section(dataset, "Getting the data"):
@@ -139,18 +135,13 @@ def _stream(arguments: Namespace, suite: Suite) -> Stream:
     from bench.settings import validated
     from milzoo.data.sets import tcga
     from milzoo.errors import InputError
-    from milzoo.options import parse_spec
-    from milzoo.slides.prepare import Preparation
 
     data = validated(tcga.Options, suite.file.data, "data.")
     if data.crop:
         raise InputError(f"{suite.name} trains on the slides' pixels, which --embed discards.")
-    given = {key: value for key in _EMBEDDING if (value := getattr(arguments, key)) is not None}
-    if "encoder_options" in given:
-        given["encoder_options"] = parse_spec(f"--encoder-options:{arguments.encoder_options}")[1]
     # A suite's relative paths start from its data folder, a flag's from the current one.
     folder = suite.folder.absolute()
-    settings = validated(Preparation, dict(data.prepare.under(folder)) | given).under(Path.cwd())
+    settings = prepare.preparation(arguments, dict(data.prepare.under(folder)))
     features, device = folder / data.features.expanduser(), str(find_devices(arguments.device)[0])
     return Stream(folder, features, settings, device, arguments.transfers or 1)
 

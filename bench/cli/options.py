@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -117,15 +117,30 @@ def declare_slurm(parser: ArgumentParser) -> None:
         cluster.add_argument(f"--{key}", **declaration)
 
 
-def declare_experiment(parser: ArgumentParser) -> None:
+def declare_flags(group: _ArgumentGroup, flags: dict[str, dict[str, Any]]) -> None:
+    for key, declaration in flags.items():
+        group.add_argument(f"--{key.replace('_', '-')}", **declaration)
+
+
+def declare_set(parser: ArgumentParser, help: str) -> None:
     parser.add_argument(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change settings, as in train.epochs=5",
+        "--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help=help
     )
+
+
+def changes(arguments: Namespace) -> dict[str, Any]:
+    """What `--set` asks for."""
+    from milzoo.errors import InputError
+    from milzoo.options import parse_value
+
+    pairs = [change.partition("=") for change in arguments.set]
+    if bare := [key for key, equals, _ in pairs if not equals]:
+        raise InputError(f"Write --set {bare[0]} as KEY=VALUE.")
+    return {key.strip(): parse_value(value) for key, _, value in pairs}
+
+
+def declare_experiment(parser: ArgumentParser) -> None:
+    declare_set(parser, "change settings, as in train.epochs=5")
     declare_plugins(parser)
     parser.add_argument("--name", help="the leaderboard's name")
     declare_out(parser)
@@ -135,15 +150,13 @@ def declare_experiment(parser: ArgumentParser) -> None:
     data.add_argument("--data", metavar="DIR", help="the suite's data folder")
     data.add_argument("--features", metavar="DIR", help="a feature file per slide")
     data.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx")
-    for key, declaration in _COHORT.items():
-        data.add_argument(f"--{key.replace('_', '-')}", **declaration)
+    declare_flags(data, _COHORT)
 
 
 def suites(arguments: Namespace) -> list[Suite]:
     """One suite, or all of a group such as `demo`, with the changes that were asked for."""
     from bench.suite import Suite, members
     from milzoo.errors import InputError
-    from milzoo.options import parse_value
 
     given = vars(arguments)
     data = {key: given[key] for key in ("features", "labels", *_COHORT) if given[key] is not None}
@@ -158,13 +171,7 @@ def suites(arguments: Namespace) -> list[Suite]:
         raise InputError("Give --suite (and perhaps --data), or --features and --labels.")
     if len(found) > 1 and arguments.name:
         raise InputError(f"'{arguments.suite}' writes several leaderboards, so it takes no --name.")
-    changes = {}
-    for change in arguments.set:
-        key, equals, value = change.partition("=")
-        if not equals:
-            raise InputError(f"Write --set {change} as KEY=VALUE.")
-        changes[key.strip()] = parse_value(value)
-    return [suite.updated(changes) for suite in found]
+    return [suite.updated(changes(arguments)) for suite in found]
 
 
 def executor(arguments: Namespace) -> Executor:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from milzoo.slides.prepare import Outcome, Preparation
 
 # Each flag sets the key of the same name in `Preparation`, which has the defaults.
-_SETTINGS: dict[str, dict[str, Any]] = {
+SETTINGS: dict[str, dict[str, Any]] = {
     "encoder": {
         "metavar": "TIMM_NAME",
         "help": "or hf-hub:OWNER/NAME, or local-dir:FOLDER (default: resnet18.a1_in1k)",
@@ -29,6 +29,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "min_tissue": {"metavar": "SHARE", "type": float, "help": "of a kept tile (default: 0.2)"},
     "mpp": {"metavar": "M", "type": float, "help": "microns per pixel of slides that state none"},
     "mpp_table": {"metavar": "TABLE", "type": Path, "help": "slide_id, mpp: overrules the slides"},
+    "encoder_options": {"metavar": "KEY=VALUE,...", "help": "for timm.create_model"},
     "precision": {"choices": ["auto", "fp32", "bf16"], "help": "auto: bf16 where it is fast"},
 }
 
@@ -36,11 +37,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 def declare(parser: ArgumentParser) -> None:
     declare_slides(parser)
     parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="gets the features")
-    for key, declaration in _SETTINGS.items():
-        parser.add_argument(f"--{key.replace('_', '-')}", **declaration)
-    parser.add_argument(
-        "--encoder-options", default="", metavar="KEY=VALUE,...", help="for timm.create_model"
-    )
+    options.declare_flags(parser.add_argument_group("tiles and encoder"), SETTINGS)
     options.declare_device(parser)
     options.declare_slurm(parser)
     parser.add_argument(
@@ -64,15 +61,22 @@ def slides(arguments: Namespace) -> list[Path]:
     return found
 
 
-def execute(arguments: Namespace) -> int:
-    from bench.progress import track
+def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
     from bench.settings import validated
     from milzoo.options import parse_spec
-    from milzoo.slides.prepare import Preparation, prepare_slides, sort_out
+    from milzoo.slides.prepare import Preparation
 
-    given = {key: value for key in _SETTINGS if (value := getattr(arguments, key)) is not None}
-    given["encoder_options"] = parse_spec(f"--encoder-options:{arguments.encoder_options}")[1]
-    settings, to = validated(Preparation, given).under(Path.cwd()), arguments.to
+    given = {key: value for key in SETTINGS if (value := getattr(arguments, key)) is not None}
+    if "encoder_options" in given:
+        given["encoder_options"] = parse_spec(f"--encoder-options:{arguments.encoder_options}")[1]
+    return validated(Preparation, defaults | given).under(Path.cwd())
+
+
+def execute(arguments: Namespace) -> int:
+    from bench.progress import track
+    from milzoo.slides.prepare import prepare_slides, sort_out
+
+    settings, to = preparation(arguments, {}), arguments.to
     every, cluster = slides(arguments), options.slurm(arguments)
     known, left = sort_out(every, to, settings)
     outcomes: Iterable[Outcome] = []

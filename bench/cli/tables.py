@@ -22,14 +22,7 @@ def declare(parser: ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--no-run", action="store_true", help="write what the leaderboards have")
     mode.add_argument("--dry-run", action="store_true", help="count the missing trials, and stop")
-    parser.add_argument(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change every suite's settings; the tables then say that they are not comparable",
-    )
+    options.declare_set(parser, "change all suites' settings, which makes them not comparable")
     options.declare_out(parser)
     options.declare_executor(parser)
 
@@ -37,11 +30,8 @@ def declare(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from bench.cli.terminal import say, show_table
     from bench.tables.documents import Documents
-    from milzoo.options import parse_value
 
-    pairs = (change.partition("=") for change in arguments.set)
-    changes = {key.strip(): parse_value(value) for key, _, value in pairs}
-    documents = Documents(arguments.names, arguments.out, changes)
+    documents = Documents(arguments.names, arguments.out, options.changes(arguments))
     status = 0 if arguments.no_run else _complete(documents, arguments)
     if not arguments.dry_run:
         for section in documents.write():

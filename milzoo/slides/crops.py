@@ -18,13 +18,13 @@ from milzoo.data.sets import Workspace
 from milzoo.data.source import CohortSource
 from milzoo.data.store import CropStore
 from milzoo.errors import InputError
-from milzoo.files import replacing
+from milzoo.files import replacing, stamp
 from milzoo.slides.collection import noted, work_through
 from milzoo.slides.embedding import ahead, reader_threads, tile_slide
 from milzoo.slides.image import Pixels, SlideImage
 from milzoo.slides.prepare import Outcome
 from milzoo.slides.provenance import FORMAT
-from milzoo.slides.settings import Preparation, stamp
+from milzoo.slides.settings import Preparation
 
 _SAMPLE = 64, 16  # slides, and crops of each, from which the colours' moments are taken
 

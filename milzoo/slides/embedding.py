@@ -15,11 +15,11 @@ import numpy as np
 from loky import cpu_count
 
 from milzoo.errors import InputError
-from milzoo.files import replacing
+from milzoo.files import replacing, stamp
 from milzoo.slides.image import Pixels, SlideImage
 from milzoo.slides.prepare import Outcome, feature_file
 from milzoo.slides.provenance import Provenance
-from milzoo.slides.settings import Preparation, stamp
+from milzoo.slides.settings import Preparation
 from milzoo.slides.tiling import Tiling, find_tiles
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from typing import Literal
 
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
+from milzoo.files import stamp
 from milzoo.slides.provenance import checked
-from milzoo.slides.settings import Preparation, stamp
+from milzoo.slides.settings import Preparation
 
 __all__ = ["Outcome", "Preparation", "check_folder", "find_slides", "is_prepared", "prepare_slides"]
 

@@ -4,13 +4,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import xxhash
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from milzoo.data import columns
 from milzoo.data.ids import slide_id
 from milzoo.data.table import read_table
 from milzoo.errors import InputError
+from milzoo.files import content_hash, stamp
 
 FINEST, COARSEST = 0.1, 2.2
 """The microns per pixel that a scanner can have. A tenfold slip falls outside."""
@@ -70,29 +70,10 @@ class Preparation(BaseModel):
         name, files = self.encoder, [self.weights] if self.weights else []
         if name.startswith("local-dir:"):
             folder = Path(name.removeprefix("local-dir:")).resolve()
-            name = folder.name
-            files += sorted(path for path in folder.glob("[!.]*") if path.is_file())
-        weights = "".join(_checksum(path, stamp(path)) for path in files) or "published"
+            name, files = folder.name, [*files, folder]
+        weights = "".join(map(content_hash, files)) or "published"
         options = self.model_dump(mode="json", include={"encoder_options"})
         return {"encoder": name, "weights": weights} | options | self.tiling()
-
-
-def stamp(path: Path) -> tuple[int, int]:
-    """Numbers that change when a file does."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return status.st_size, status.st_mtime_ns
-
-
-@lru_cache
-def _checksum(path: Path, _stamp: object) -> str:
-    digest = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 @lru_cache

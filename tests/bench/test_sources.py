@@ -8,6 +8,7 @@ from bench import sources
 from bench.entrants import Entrant
 from bench.plugins import load_plugin
 from milzoo import InputError, registry
+from tests.cohorts import make_trial
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 
@@ -64,6 +65,18 @@ def digests(folder, plugin=PLUGIN, tools="GAIN = 2"):
 def test_an_edit_changes_the_keys_that_it_should(tmp_path, edit, changed):
     before, after = digests(tmp_path), digests(tmp_path, **edit)
     assert {name for name in NAMES if before[name] != after[name]} == changed
+
+
+def test_a_file_that_an_option_names_counts_by_its_content(tmp_path):
+    @registry.register_pooler("primed")
+    def primed(tiles, prior: str = ""):
+        return tiles.mean(0)
+
+    def key(content):
+        (tmp_path / "prior.txt").write_text(content)
+        return make_trial(tmp_path, f"primed:prior={tmp_path}/prior.txt").key
+
+    assert key("a") == key("a") != key("bc")
 
 
 def test_a_built_in_pooler_rests_on_its_layers_and_on_no_other_pooler():
