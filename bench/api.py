@@ -13,6 +13,7 @@ from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries, describe
 from bench.leaderboard.publish import Result, publish
 from bench.plugins import load_plugin
+from bench.sources import edited_files
 from bench.suite import Suite
 from milzoo.errors import InputError
 from milzoo.options import format_value
@@ -152,7 +153,14 @@ def _entrants(
     added = [name for plugin in plugins for name in load_plugin(plugin)]
     specs = [poolers] if isinstance(poolers, str) else poolers or [*suite.file.poolers, *added]
     pooler_class(suite.file.reference.partition(":")[0])
-    return list({entrant.label: entrant for entrant in map(Entrant.parse, specs)}.values())
+    entrants = {entrant.label: entrant for entrant in map(Entrant.parse, specs)}
+    for label, entrant in entrants.items():
+        if edited := edited_files(entrant.cls):
+            raise InputError(
+                f"{edited[0]} was edited after '{label}' was imported. Restart Python, or pass "
+                "that module and then the pooler's own to importlib.reload."
+            )
+    return list(entrants.values())
 
 
 def _obstacles(experiment: Experiment, entrants: Sequence[Entrant]) -> dict[str, str]:

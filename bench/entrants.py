@@ -45,7 +45,7 @@ class Entrant:
         own = {key: value for key, value in written.items() if key != SHUFFLE}
         options = resolve_options(name, pooler, own)
         in_order = {key: written[key] for key in [*options, SHUFFLE] if key in written}
-        return cls(name, pooler, in_order, options, bool(shuffle), source_digest(pooler))
+        return cls(name, pooler, in_order, options, bool(shuffle), source_digest(pooler, options))
 
     @property
     def label(self) -> str:

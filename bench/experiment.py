@@ -61,6 +61,8 @@ class Experiment:
             raise InputError(
                 f"The name '{name}' may hold letters, digits, spaces and '-_.+=' only."
             )
+        if (name or suite.name).casefold() in ("readme.md", "tables"):
+            raise InputError(f"'{name or suite.name}' is reserved. Choose another --name.")
         limits.check_settings(suite.file.settings)
         workspace = Workspace(store_cache(out), executor.device, may_embed and executor.is_local)
         cohort = suite.cohort(workspace)

@@ -1,28 +1,42 @@
 """Importing users' poolers."""
 
+import logging
 import sys
 import traceback
-from importlib import import_module, invalidate_caches
+from importlib import import_module, invalidate_caches, reload
 from importlib.util import find_spec
 from pathlib import Path
 
+from bench.sources import edited_files
 from milzoo.errors import InputError
 from milzoo.registry import list_poolers, pooler_class
 
+log = logging.getLogger(__name__)
+
+_added: dict[str, set[str]] = {}
+
 
 def load_plugin(plugin: str | Path) -> list[str]:
-    """Import a Python file or a module, and return the names of the poolers that it defines."""
+    """Import a Python file or a module, again if it was edited, and return its poolers' names."""
     path = Path(plugin)
-    module = _make_importable(path) if path.suffix == ".py" or path.is_file() else str(plugin)
+    name = _make_importable(path) if path.suffix == ".py" or path.is_file() else str(plugin)
+    before = list_poolers()
+    own = [n for n in before if pooler_class(n).__module__ == name]
     try:
-        import_module(module)
+        module = import_module(name)
+        if any(edited_files(pooler_class(n)) == [Path(module.__file__ or "")] for n in own):
+            reload(module)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
         where = f" at line {lines[-1]}" if lines else ""
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"The plugin {plugin} failed to load{where}. {cause}") from error
-    return [n for n in list_poolers() if f"{pooler_class(n).__module__}.".startswith(f"{module}.")]
+    added = _added.setdefault(name, set())
+    added |= {*own, *set(list_poolers()).difference(before)}
+    if not (names := [n for n in list_poolers() if n in added]):
+        log.warning("The plugin %s adds no pooler. Is @milzoo.register_pooler missing?", plugin)
+    return names
 
 
 def _make_importable(file: Path) -> str:

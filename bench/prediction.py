@@ -13,7 +13,6 @@ from bench import hardware, markup
 from bench.batches import Draw, Loader
 from bench.entrants import Entrant
 from bench.experiment import store_cache
-from bench.hashing import checksum
 from bench.inference import infer
 from bench.leaderboard.board import Board, find_board
 from bench.models import load_model
@@ -111,8 +110,8 @@ def _weights(
         raise InputError(f"{board.folder} has no such finished trial of '{entrant.label}'.")
     records = Records(board.run_folder)
     for key in trials.key:
-        record, path = records.finished(key), records.weights_file(key)
-        if record is None or checksum(path.read_bytes()) != record.weights:
+        path = records.weights_file(key)
+        if records.finished(key, warn=False) is None:
             raise InputError(
                 f"{path} is missing or damaged. Run '{entrant.label}' again on this machine."
             )

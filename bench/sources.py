@@ -4,19 +4,22 @@ import ast
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import NamedTuple
 
 import cloudpickle
 
 import milzoo
 from bench.hashing import checksum, digest
+from milzoo.files import stamp
 from milzoo.pooler import Pooler
-from milzoo.registry import list_poolers, pooler_class
+from milzoo.registry import Origin, list_poolers, origins, pooler_class
 
-_digests: dict[type[Pooler], str] = {}
+_digests: dict[tuple[type[Pooler], tuple[str, ...]], str] = {}
+_stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
 
 
 def is_importable(cls: type[Pooler]) -> bool:
@@ -24,25 +27,34 @@ def is_importable(cls: type[Pooler]) -> bool:
     return cls.__module__ != "__main__" and _file(cls) is not None
 
 
-def source_digest(cls: type[Pooler]) -> str:
-    """Covers the pooler's module and the project's and plugin's modules that it imports.
+def source_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
+    """Covers the pooler's module, the project's and plugin's modules that it imports, and the
+    poolers that it builds by name.
 
     Comments, docstrings, layout and version numbers do not count, nor do unrelated poolers in the
-    same file. The hash is taken once: later edits on disk do not reach the imported class.
+    same file. An imported class is hashed once, since later edits on disk do not reach it.
     """
-    if cls not in _digests:
+    texts = tuple(value for value in options.values() if isinstance(value, str))
+    if (cls, texts) not in _digests or not is_importable(cls):
         sources, pending = {}, [cls]
         while pending:
             if (each := pending.pop()) not in sources:
-                sources[each], created = _sources(each)
-                pending += created
-        _digests[cls] = digest([(each.__qualname__, code) for each, code in sources.items()])
-    return _digests[cls]
+                sources[each], named = _sources(each, texts)
+                pending += named
+        _digests[cls, texts] = digest([(c.__qualname__, code) for c, code in sources.items()])
+    return _digests[cls, texts]
 
 
-def _sources(cls: type[Pooler]) -> tuple[dict[str, str], list[type[Pooler]]]:
-    """The code of each module that `cls` rests on, and the poolers that it builds by name."""
-    file, created = _file(cls), []
+def edited_files(cls: type[Pooler]) -> list[Path]:
+    """Those of a pooler's files that have changed since this process imported it."""
+    origin = origins[cls]
+    then = _stamps.get(cls, {}) | ({origin.file: origin.stamp} if origin.file else {})
+    return [file for file, old in then.items() if stamp(file) != old]
+
+
+def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], list[type[Pooler]]]:
+    """The code of each module that `cls` rests on, and the poolers that it may build by name."""
+    file, named = _file(cls), []
     if file is None:  # A notebook's or a closure's code lives in memory alone.
         sources = {"": checksum(cloudpickle.dumps(cls))}
         pending = [("milzoo", Path(milzoo.__file__))]
@@ -52,49 +64,62 @@ def _sources(cls: type[Pooler]) -> tuple[dict[str, str], list[type[Pooler]]]:
         module, path = pending.pop()
         if module in sources:
             continue
-        code = _read(path, cls.__qualname__ if path == file else None)
+        _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
+        code = _read(path, stamp(path), cls.__qualname__ if path == file else None)
         sources[module] = code.text
-        created += [pooler_class(name) for name in code.created if name in list_poolers()]
+        if module == "__main__":  # A script may set its globals anew before each run.
+            values = map(vars(sys.modules[module]).get, code.globals)
+            sources[module] += repr([v for v in values if isinstance(v, int | float | str)])
+        if code.creates:
+            names = (text.partition(":")[0] for text in [*code.strings, *texts])
+            named += [pooler_class(name) for name in names if name in list_poolers()]
         package = module if path.name == "__init__.py" else module.rpartition(".")[0]
         for name in (name for name in code.imports if package or not name.startswith(".")):
             name = resolve_name(name, package)
             if found := _own_module(name, cls.__module__.partition(".")[0]):
                 pending.append((name, found))
-    return sources, created
+    return sources, named
 
 
 def _file(cls: type[Pooler]) -> Path | None:
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    on_disk = file and file.endswith(".py") and "<locals>" not in cls.__qualname__
-    return Path(file) if file and on_disk else None
+    return None if "<locals>" in cls.__qualname__ else Origin.of(cls).file
 
 
-class _Code(NamedTuple):
-    text: str
-    imports: list[str]
-    created: list[str]
+@dataclass
+class _Code:
+    """`globals` are the names that its functions use. `creates`: it calls `create_pooler`."""
+
+    text: str = ""
+    imports: list[str] = field(default_factory=list)
+    strings: list[str] = field(default_factory=list)
+    globals: list[str] = field(default_factory=list)
+    creates: bool = False
 
 
 @cache
-def _read(path: Path, pooler: str | None) -> _Code:
+def _read(path: Path, _stamp: object, pooler: str | None) -> _Code:
     """A module's code. If it is `pooler`'s home, without the poolers that it has no use for."""
-    tree = ast.parse(path.read_bytes())
+    tree, code = ast.parse(path.read_bytes()), _Code()
     if pooler is not None:
         tree = _without_other_poolers(tree.body, pooler)
-    imports, created = [], []
     for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
+            node.body = [line for line in node.body if not _is_inert(line)]
         match node:
-            case ast.Module() | ast.FunctionDef() | ast.ClassDef():
-                node.body = [line for line in node.body if not _is_inert(line)]
+            case ast.FunctionDef():
+                code.globals += [name.id for name in ast.walk(node) if isinstance(name, ast.Name)]
             case ast.Import(names):
-                imports += [alias.name for alias in names]
+                code.imports += [alias.name for alias in names]
             case ast.ImportFrom(module, names, level):  # Each name may be a module too.
                 parent = f"{module}." if module else ""
-                imports += ["." * level + (module or "")]
-                imports += ["." * level + parent + alias.name for alias in names]
-            case ast.Call(func, [ast.Constant(str(spec)), *_]) if "create_pooler" in ast.dump(func):
-                created.append(spec.partition(":")[0])
-    return _Code(ast.unparse(tree), imports, created)
+                code.imports += ["." * level + (module or "")]
+                code.imports += ["." * level + parent + alias.name for alias in names]
+            case ast.Constant(str(text)):
+                code.strings.append(text)
+            case ast.Call(ast.Name("create_pooler") | ast.Attribute(attr="create_pooler")):
+                code.creates = True
+    code.text = ast.unparse(tree)
+    return code
 
 
 def _is_inert(line: ast.stmt) -> bool:

@@ -68,6 +68,8 @@ def distribution(
     if values is None and key in search.RANGES:
         return search.RANGES[key]
     values = ready_values(key, entrant, experiment) if values is None else values
+    if key.endswith(".tiles"):
+        values = [0 if value == "all" else value for value in values]
     if len(values) != 1 or ".." not in str(values[0]):
         return choices(values)
     low, _, high = map(parse_value, values[0].partition(".."))
@@ -99,7 +101,7 @@ def refuse_idle(
     )
     if len(values) < 2:
         raise InputError(f"A sweep needs two values or more of '{key}'.")
-    split, largest = experiment.splits[0], experiment.cohort.store.sizes.max()
+    split = experiment.splits[0]
     trials = [search.varied(experiment, entrant, values_of({key: v}), split) for v in values]
     for trial in trials:
         if obstacle := experiment.obstacle(trial.entrant):
@@ -107,14 +109,24 @@ def refuse_idle(
     if not experiment.missing(trials):
         return
     experiment.check(trials)
-    if key.endswith(".tiles") and not any(isinstance(v, int) and 0 < v < largest for v in values):
-        raise InputError(f"'{key}' cannot act here: no bag has more than {largest:,} tiles.")
+    if reason := _why_idle(key, values, trials):
+        raise InputError(f"'{key}' cannot act on {entrant.label} here: {reason}.")
+
+
+def _why_idle(key: str, values: Sequence[Any], trials: Sequence[Trial]) -> str | None:
+    largest, epochs = trials[0].cohort.store.sizes.max(), trials[0].settings.train.epochs
+    if key.endswith(".tiles"):
+        if not any(0 < value < largest for value in values):
+            return f"no bag has more than {largest:,} tiles"
+    elif key == "train.patience":
+        if not any(0 < value < epochs - 1 for value in values):
+            return f"none of the values can stop {epochs} epochs early"
+    elif key == "train.threads":
+        return "it changes only the speed"
     # An option may act late in training only, so a tie after two epochs is looked at again.
-    budgets = (2, experiment.settings.train.epochs)
-    if not search.is_setting(key) and not any(_outcomes_differ(trials, n) for n in budgets):
-        raise InputError(
-            f"'{key}' cannot act on {entrant.label} here: every value gives one model."
-        )
+    elif not key.startswith("train.") and not any(_outcomes_differ(trials, n) for n in (2, epochs)):
+        return "every value gives one model"
+    return None
 
 
 def _outcomes_differ(trials: Sequence[Trial], epochs: int) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -112,13 +113,12 @@ def _check(split: Split, cohort: Cohort, groups: Indices, settings: Settings) ->
                 f"The {name} part of {where} is empty: {counted(len(set(groups)), unit)} are too "
                 "few for this protocol. Lower split.folds, or raise split.val."
             )
-    shared = np.intersect1d(groups[split.test], groups[np.concatenate([split.train, split.val])])
-    if len(shared):
-        bags = split.test[np.isin(groups[split.test], shared)]
-        raise InputError(
-            f"In {where} of the given splits, the test part shares a {unit} with another part "
-            f"({some(cohort.bags[bag] for bag in bags)}), which split.group={unit} forbids."
-        )
+    for (one, bags), (other, more) in combinations(split.parts.items(), 2):
+        if len(shared := more[np.isin(groups[more], groups[bags])]):
+            raise InputError(
+                f"In {where} of the given splits, the {other} part shares a {unit} with the {one} "
+                f"part ({some(cohort.bags[bag] for bag in shared)}), which split.group forbids."
+            )
     if len(set(cohort.labels[split.train])) < 2:
         raise InputError(
             f"The training part of {where} holds one class only. The other classes come from too "

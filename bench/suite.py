@@ -22,6 +22,9 @@ from milzoo.options import format_value
 
 SUITES = Path(__file__).parent / "suites"
 
+_HOME = "\0home"
+"""A key that no file can have: the folder of the file that names the features."""
+
 
 class SuiteFile(Settings):
     """The keys of a suite's TOML file. docs/running.md says what each one does."""
@@ -60,6 +63,7 @@ class Suite:
         """A built-in suite by name, or a TOML file. `data` is the data set's folder."""
         path = _locate(suite)
         table = _read(path)
+        home = table.pop(_HOME, path.parent)
         if "suites" in table:
             raise InputError(f"'{suite}' is a group. Take one of {', '.join(table['suites'])}.")
         try:
@@ -71,7 +75,7 @@ class Suite:
         elif file.dataset is not None:
             folder = Path(os.environ.get("MILZOO_DATA") or "data").expanduser() / file.dataset
         else:
-            folder = path.parent
+            folder = home
         # A public data set's place differs from reader to reader, so the command leaves it out.
         place = ("--data", str(data)) if data is not None and file.dataset is None else ()
         return cls(path.stem, file, folder, ("--suite", str(suite), *place))
@@ -129,7 +133,9 @@ def list_suites() -> dict[str, str]:
 
 def members(suite: str) -> list[str]:
     """The suites of a group such as `demo`, or else just `suite`."""
-    return list(_read(_locate(suite)).get("suites", [suite]))
+    path = _locate(suite)
+    names = _read(path).get("suites")
+    return [str(path.parent / n) if n.endswith(".toml") else n for n in names] if names else [suite]
 
 
 def _locate(suite: str | Path, folder: Path = Path()) -> Path:
@@ -149,6 +155,8 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the suite {path}: {error}") from None
+    if isinstance(table.get("data"), dict) and "features" in table["data"]:
+        table[_HOME] = path.parent
     if "extends" not in table:
         return table
     base = _locate(str(table.pop("extends")), path.parent)

@@ -109,6 +109,12 @@ class Sweeper:
         whole = [c for c in candidates if not c.pruned and all(r.ok for r in c.records)]
         best = min(whole, key=lambda candidate: candidate.loss(self.select), default=None)
         val, frames = f"val_{self.select}", []
+        # TPE may ask for the same values again. Their row is that of their fullest run.
+        rows: dict[str, Candidate] = {}
+        for each in candidates:
+            if str(each.values) not in rows or rows[str(each.values)].pruned:
+                rows[str(each.values)] = each
+        candidates = list(rows.values())
         for candidate in candidates:
             lines = [
                 {"status": r.status, **r.test, val: r.val.get(self.select), **r.diagnostics}

@@ -80,7 +80,10 @@ class Trial:
     def run(self, device: torch.device, checkpoint: Path | None = None) -> tuple[Record, bytes]:
         """The record and the weights."""
         cohort, split, entrant = self.cohort, self.split, self.entrant
-        if is_importable(entrant.cls) and source_digest(entrant.cls) != entrant.source:
+        if (
+            is_importable(entrant.cls)
+            and source_digest(entrant.cls, entrant.options) != entrant.source
+        ):
             raise RuntimeError(
                 f"the code of '{entrant.name}' was edited after this program imported it; "
                 "start the program again"

@@ -3,8 +3,10 @@
 import inspect
 import json
 import re
+import sys
 from collections.abc import Mapping
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -18,10 +20,13 @@ def parse_value(text: str) -> Any:
     words = {"true": True, "false": False, "none": None}
     if text.lower() in words:
         return words[text.lower()]
+    if re.fullmatch(r"[+-]?(\d+\.\d*|\.\d+)([eE][+-]?\d+)?", text):
+        return float(text)
     try:
         return json.loads(text)
     except ValueError:
-        return text
+        listed = text.startswith("[") and text.endswith("]")
+        return [parse_value(item) for item in split_list(text[1:-1])] if listed else text
 
 
 def format_value(value: object) -> str:
@@ -61,7 +66,7 @@ def option_parameters(cls: type[Any], given_first: int = 2) -> dict[str, inspect
     """The constructor's named parameters after those that the harness gives first."""
     if cls.__init__ is Pooler.__init__:
         return {}
-    parameters = list(inspect.signature(cls.__init__, eval_str=True).parameters.values())
+    parameters = list(inspect.signature(cls.__init__).parameters.values())
     parameters = parameters[1 + given_first :]
     return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
@@ -77,7 +82,9 @@ def resolve_options(
     resolved = {}
     for key, parameter in parameters.items():
         if key in given:
-            resolved[key] = _checked(name, parameter, given[key])
+            resolved[key] = _checked(name, key, _annotation(cls, parameter), given[key])
+        elif parameter.default is parameter.empty and key == "coords":
+            raise InputError(f"'{name}' takes coords, so register it with needs_coords=True.")
         elif parameter.default is parameter.empty:
             raise InputError(f"'{name}' needs a value for '{key}': write {name}:{key}=VALUE.")
         else:
@@ -85,12 +92,21 @@ def resolve_options(
     return resolved
 
 
-def _checked(name: str, parameter: inspect.Parameter, value: Any) -> Any:
+def _annotation(cls: type[Any], parameter: inspect.Parameter) -> Any:
+    """`Any` where there is none, or it names what was imported for type checkers only."""
     if parameter.annotation is parameter.empty:
-        return value
+        return Any
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    try:
+        return get_type_hints(holder, namespace, include_extras=True)["it"]
+    except NameError:
+        return Any
+
+
+def _checked(name: str, key: str, annotation: Any, value: Any) -> Any:
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
     try:
-        return TypeAdapter(parameter.annotation, config=config).validate_python(value)
+        return TypeAdapter(annotation, config=config).validate_python(value)
     except ValidationError as error:
-        cause = error.errors()[0]["msg"]
-        raise InputError(f"{name} option {parameter.name}={value!r}: {cause}.") from None
+        raise InputError(f"{name} option {key}={value!r}: {error.errors()[0]['msg']}.") from None

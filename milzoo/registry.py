@@ -6,13 +6,16 @@ import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from milzoo.errors import InputError, unknown
+from milzoo.files import stamp
 from milzoo.options import parse_spec, resolve_options
 from milzoo.pooler import Pooled, Pooler
 
@@ -20,6 +23,24 @@ ENTRY_POINT_GROUP = "milzoo.poolers"
 
 _Definition = TypeVar("_Definition", bound=Callable[..., Any])
 
+
+class Origin(NamedTuple):
+    """A pooler's module as it was when the pooler was defined. Reloading it makes a new `spec`."""
+
+    spec: ModuleSpec | None
+    file: Path | None
+    stamp: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, pooler: type[Pooler]) -> "Origin":
+        module = vars(sys.modules[pooler.__module__]) if pooler.__module__ in sys.modules else {}
+        file = Path(module.get("__file__") or "")
+        if file.suffix == ".py" and file.is_file():
+            return cls(module.get("__spec__"), file, stamp(file))
+        return cls(module.get("__spec__"), None, None)
+
+
+origins: dict[type[Pooler], Origin] = {}
 _poolers: dict[str, type[Pooler]] = {}
 _discovered = False
 
@@ -46,13 +67,13 @@ def register_pooler(name: str, needs_coords: bool = False) -> Callable[[_Definit
             raise InputError(f"'{name}' must be a function or a subclass of milzoo.Pooler.")
         if not cls.__module__.startswith("milzoo.poolers."):
             _discover()
-        if name in _poolers and not _is_rerun_cell(_poolers[name], cls):
+        if name in _poolers and not _is_redefinition(_poolers[name], cls):
             taken = _poolers[name]
             raise InputError(
                 f"The pooler name '{name}' is taken by {taken.__module__}.{taken.__qualname__}. "
                 "Choose another."
             )
-        _poolers[name] = cls
+        _poolers[name], origins[cls] = cls, Origin.of(cls)
         return definition
 
     return register
@@ -94,13 +115,12 @@ def _discover() -> None:
             ) from error
 
 
-def _is_rerun_cell(old: type[Pooler], new: type[Pooler]) -> bool:
-    """Whether a notebook is running the cell that defined `old` once more."""
-    return (
-        old.__module__ == new.__module__ == "__main__"
-        and old.__qualname__ == new.__qualname__
-        and not hasattr(sys.modules["__main__"], "__file__")
-    )
+def _is_redefinition(old: type[Pooler], new: type[Pooler]) -> bool:
+    """Whether a notebook's cell is being run again, or a module reloaded."""
+    if (old.__module__, old.__qualname__) != (new.__module__, new.__qualname__):
+        return False
+    now = Origin.of(new)
+    return now.spec is not origins[old].spec or (new.__module__ == "__main__" and not now.file)
 
 
 def _from_function(function: Callable[..., Tensor | Pooled], needs_coords: bool) -> type[Pooler]:
@@ -120,7 +140,7 @@ def _from_function(function: Callable[..., Tensor | Pooled], needs_coords: bool)
 
     # Options are read from the constructor's signature, so it takes on the function's.
     own = list(inspect.signature(FunctionPooler.__init__).parameters.values())[:3]
-    options = list(inspect.signature(function, eval_str=True).parameters.values())[inputs:]
+    options = list(inspect.signature(function).parameters.values())[inputs:]
     FunctionPooler.__init__.__signature__ = inspect.Signature(own + options)  # type: ignore[attr-defined]
     FunctionPooler.needs_coords = needs_coords
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):

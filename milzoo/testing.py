@@ -33,6 +33,8 @@ class Case:
         """The pooler, nudged off its initial weights, which can hide a fault behind zeros."""
         torch.manual_seed(0)
         pooler = create_pooler(self.spec, self.in_features, self.num_classes)
+        if any(map(torch.nn.parameter.is_lazy, pooler.parameters())):
+            raise ContractError("It has lazy layers. Give each its size, from `in_features`.")
         with torch.no_grad():
             for parameter in pooler.parameters():
                 parameter.add_(torch.randn_like(parameter), alpha=0.02)
@@ -61,11 +63,15 @@ def check_shapes(case: Case) -> None:
         ("logits", pooled.logits, [(3, classes)], "(bags, classes)"),
     ]
     for name, tensor, shapes, meaning in expected:
-        if tensor is not None and tuple(tensor.shape) not in shapes:
-            raise ContractError(
-                f"The shape of `{name}` is {tuple(tensor.shape)} and must be {meaning}, "
-                f"here {shapes[0]}."
-            )
+        if tensor is not None:
+            _require_shape(f"`{name}`", tensor, shapes, meaning)
+    for name in pooler.tile_extras:
+        _require_shape(f"the extra '{name}'", pooled.extras.get(name), [(tiles,)], "(tiles,)")
+    for name, figure in pooler.diagnostics(pooled, bags).items():
+        _require_shape(f"the diagnostic '{name}'", figure, [(3,)], "(bags,)")
+    targets = Targets(torch.tensor([0, 1, 1]), bags)
+    for name, loss in pooler.train().losses(pooler(bags), targets).items():
+        _require_shape(f"the loss '{name}'", loss, [()], "a mean over the bags")
 
 
 def check_repeatable(case: Case) -> None:
@@ -179,6 +185,15 @@ def check_pooler(spec: str) -> None:
 
 def _outputs(pooled: Pooled) -> list[Tensor]:
     return [out for out in (pooled.embedding, pooled.scores, pooled.logits) if out is not None]
+
+
+def _require_shape(what: str, tensor: object, shapes: list[tuple[int, ...]], meaning: str) -> None:
+    if not isinstance(tensor, Tensor):
+        raise ContractError(f"There is no tensor for {what}, which must be {meaning}.")
+    if tuple(tensor.shape) not in shapes:
+        raise ContractError(
+            f"The shape of {what} is {tuple(tensor.shape)} and must be {meaning}, here {shapes[0]}."
+        )
 
 
 def _require_same(actual: list[Tensor], expected: list[Tensor], otherwise: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,11 +83,10 @@ _SLURM: dict[str, dict[str, Any]] = {
 def declare_plugins(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--plugin",
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="FILE|MODULE",
-        help="Python code that registers poolers",
+        help="Python code that registers poolers; may be repeated",
     )
 
 
@@ -136,7 +136,11 @@ def changes(arguments: Namespace) -> dict[str, Any]:
     pairs = [change.partition("=") for change in arguments.set]
     if bare := [key for key, equals, _ in pairs if not equals]:
         raise InputError(f"Write --set {bare[0]} as KEY=VALUE.")
-    return {key.strip(): parse_value(value) for key, _, value in pairs}
+    return {
+        # A class or a column may be called `007` or `true`. Adapters convert their own values.
+        key: value if re.fullmatch(r"data\.\w+", key) and value[:1] != "[" else parse_value(value)
+        for key, _, value in pairs
+    }
 
 
 def declare_experiment(parser: ArgumentParser) -> None:

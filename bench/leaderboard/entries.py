@@ -118,6 +118,8 @@ def _design(experiment: Experiment) -> Design:
     train, val, test = np.mean([[*map(len, split.parts.values())] for split in splits], axis=0)
     sizes = f"{train:,.0f} training, {val:,.0f} validation and {test:,.0f} test bags"
     text += f", split by {unit}: {'on average ' * (len(numbers) > 1)}{sizes}"
+    if blind := sum(len(set(cohort.labels[s.train])) < len(cohort.classes) for s in splits):
+        text += f". A class is missing from {counted(blind, 'training part')}"
     return Design(text=text, test_sets=test_sets, test_ratio=float(test / (train + val)))
 
 

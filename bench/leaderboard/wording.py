@@ -37,7 +37,7 @@ def scores_table(board: Board, summary: pd.DataFrame, shown: Sequence[str] | Non
     """Mean ± std, the ranking metric first. The best of each column is bold."""
     shown = list(dict.fromkeys([board.info.metric, *(shown or metrics_in(board.trials))]))
     ran = summary[summary.kind != "not applicable"].to_dict("records")
-    contest = sum(row["kind"] == "pooler" for row in ran) > 1
+    contest = sum(row["kind"] == "pooler" and row["trials"] > 0 for row in ran) > 1
     rows = [
         [
             f"{row['pooler']} {TIED}"
@@ -100,6 +100,10 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
             if gap < 1
             else "This run has too few trials to detect a gap of any size.",
         ]
+    elif trials[info.metric].isna().all():
+        lines.append(
+            f"No test part allows {_name(info.metric)}, so nothing is ranked. Use fewer folds."
+        )
     elif (summary.kind == "pooler").sum() > 1:
         lines.append(f"{TIED} cannot be told from the best: a test needs two trials or more.")
     skipped = ((label, row.skipped) for label, row in info.rows.items() if row.skipped)

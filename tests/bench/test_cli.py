@@ -66,6 +66,8 @@ def bench(command):
         (f"run {OWN} --name ../up", "may hold letters"),
         (f"run {OWN} --plugin gone.py", "gone.py does not exist"),
         (f"run {OWN} --plugin leaky.py", "leaks between the bags"),
+        (f"run {OWN} --name README.md", "reserved"),
+        (f"run {OWN} --set data.positive_class=007", "007"),
         ("report", "no leaderboard"),
     ],
 )
@@ -106,8 +108,11 @@ def test_a_suite_file_finds_its_data_beside_it(tmp_path, monkeypatch):
     )
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
-    assert bench(f"run --suite ../mine.toml --workers 0 {QUICK}") == 0
-    assert "max" in set(pd.read_csv("leaderboards/mine/leaderboard.csv").pooler)
+    (tmp_path / "elsewhere/child.toml").write_text('extends = "../mine.toml"')
+    (tmp_path / "both.toml").write_text('suites = ["mine.toml", "elsewhere/child.toml"]')
+    assert bench(f"run --suite ../both.toml --workers 0 {QUICK}") == 0
+    for name in ("mine", "child"):
+        assert "max" in set(pd.read_csv(f"leaderboards/{name}/leaderboard.csv").pooler)
 
 
 def test_sweep_and_report(tmp_path, capsys):
@@ -121,7 +126,7 @@ def test_sweep_and_report(tmp_path, capsys):
 
 
 def test_check_and_list(capsys):
-    assert bench("check leaky --plugin leaky.py") == 1
+    assert bench("check --plugin leaky.py leaky") == 1
     assert "FAIL  A bag alone" in capsys.readouterr().out
     assert bench("check attention:hidden=4") == bench("list") == 0
     assert {"flow-mil", "leaky", "tcga32", "demo"} <= set(capsys.readouterr().out.split())

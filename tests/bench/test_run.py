@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -139,6 +140,16 @@ def test_failed_trials_are_counted_and_not_averaged(tmp_path):
 def test_one_trial_has_no_standard_deviation(tmp_path):
     result = run(tmp_path, ["mean", "max"], settings={"split.folds": 1})
     assert result.leaderboard[["auc_std", "p"]].isna().all(axis=None)
+
+
+def test_a_tiny_cohort_is_told_what_it_cannot_show(tmp_path):
+    bags, _, _ = make_bags(count=13)
+    suite = bench.Suite.from_bags(bags, [0, 1] * 6 + [2]).updated(QUICK)
+    result = run(tmp_path, ["mean", "max"], suite, settings={"split.folds": 13, "metric": "auc"})
+    text = (result.folder / "leaderboard.md").read_text()
+    assert "No test part allows AUC" in text
+    assert "A class is missing from 13 test parts" in text
+    assert re.search(r"A class is missing from \d+ training part", text)
 
 
 def test_grades_are_ranked_by_kappa(tmp_path):

@@ -1,6 +1,7 @@
 """Editing one pooler reruns its trials and no others."""
 
 import sys
+from types import ModuleType
 
 import pytest
 
@@ -8,7 +9,7 @@ from bench import sources
 from bench.entrants import Entrant
 from bench.plugins import load_plugin
 from milzoo import InputError, registry
-from tests.cohorts import make_trial
+from tests.cohorts import make_trial, run
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 
@@ -32,8 +33,9 @@ def other(tiles):
 
 @milzoo.register_pooler("wrapper")
 class Wrapper(milzoo.Pooler):
-    def forward(self, bags):
-        return milzoo.create_pooler("other", 1, 2)(bags)
+    def __init__(self, in_features, num_classes, base="other"):
+        super().__init__(in_features, num_classes)
+        self.forward = milzoo.create_pooler(base, in_features, num_classes).forward
 '''
 NAMES = ["one", "heir", "other", "wrapper", "mean"]
 
@@ -45,7 +47,6 @@ def digests(folder, plugin=PLUGIN, tools="GAIN = 2"):
     sys.modules.pop("lab", None)
     for name in NAMES[:-1]:
         registry._poolers.pop(name, None)
-    sources._read.cache_clear()
     sources._own_module.cache_clear()
     assert load_plugin(folder / "lab.py") == sorted(NAMES[:-1])
     return {name: Entrant.parse(name).source for name in NAMES}
@@ -67,6 +68,55 @@ def test_an_edit_changes_the_keys_that_it_should(tmp_path, edit, changed):
     assert {name for name in NAMES if before[name] != after[name]} == changed
 
 
+def test_a_pooler_that_an_option_names_counts(tmp_path):
+    def source(plugin):
+        digests(tmp_path, plugin)
+        return Entrant.parse("wrapper:base=one").source
+
+    assert source(PLUGIN) != source(PLUGIN.replace("tiles.mean(0)", "tiles.sum(0)"))
+
+
+@pytest.mark.usefixtures("no_report")
+def test_an_edit_reaches_a_running_python_or_is_refused(tmp_path, performed):
+    code = "import milzoo\n@milzoo.register_pooler('live')\ndef live(tiles): return tiles.%s(0)"
+    plugin, losses = tmp_path / "live.py", []
+    for reduction in ("sum", "amax"):
+        plugin.write_text(code % reduction)
+        losses.append(run(tmp_path, ["live"], plugins=[plugin]).trials.cross_entropy.sum())
+    assert len(performed) == 6
+    assert losses[0] != losses[1]
+    plugin.write_text(code % "nanmean")
+    with pytest.raises(InputError, match=r"live\.py was edited after 'live' was imported"):
+        run(tmp_path, ["live"])
+
+
+@pytest.mark.parametrize("saved", [False, True], ids=["notebook", "script"])
+def test_a_global_that_changes_between_runs_changes_the_key(tmp_path, monkeypatch, saved):
+    code = "import milzoo\n@milzoo.register_pooler('main')\ndef f(t): return GAIN * t.mean(0)"
+    main = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    if saved:
+        main.__file__ = str(tmp_path / "script.py")
+        (tmp_path / "script.py").write_text(code)
+    exec(code, vars(main))
+    found = []
+    for main.GAIN in (1, 2, 1):
+        found.append(Entrant.parse("main").source)
+    assert found[0] == found[2] != found[1]
+
+
+def test_a_plugin_may_import_its_poolers_and_keep_types_for_the_checker(tmp_path):
+    (tmp_path / "front.py").write_text("import typed")
+    (tmp_path / "typed.py").write_text(
+        "from __future__ import annotations\nimport milzoo\n@milzoo.register_pooler('typed')\n"
+        "def f(t: Tensor, sizes: Sequence[int] = (), gain: float = 1) -> Tensor: return t.mean(0)"
+    )
+    assert load_plugin(tmp_path / "front.py") == load_plugin(tmp_path / "front.py") == ["typed"]
+    assert Entrant.parse("typed:sizes=[1,2],gain=.5").options == {"sizes": [1, 2], "gain": 0.5}
+    with pytest.raises(InputError, match="valid number"):
+        Entrant.parse("typed:gain=high")
+
+
 def test_a_file_that_an_option_names_counts_by_its_content(tmp_path):
     @registry.register_pooler("primed")
     def primed(tiles, prior: str = ""):
@@ -80,7 +130,7 @@ def test_a_file_that_an_option_names_counts_by_its_content(tmp_path):
 
 
 def test_a_built_in_pooler_rests_on_its_layers_and_on_no_other_pooler():
-    modules = set(sources._sources(registry.pooler_class("flow-mil"))[0])
+    modules = set(sources._sources(registry.pooler_class("flow-mil"), [])[0])
     assert {"milzoo.layers.flow", "milzoo.segment", "milzoo.bags"} <= modules
     assert {name for name in modules if "poolers." in name or "torch" in name} == {
         "milzoo.poolers.flow_mil"

@@ -96,9 +96,12 @@ def test_a_search_repeats_and_resumes_to_the_same_result(tmp_path, monkeypatch):
     [
         ("attention", {"h": None}, "'h' cannot act on attention"),
         ("sparseconvmil", {"downsampling": None}, "needs tile coordinates"),
-        ("mean", {"tiles": [50, 100, 0]}, "no bag has more than 11 tiles"),
+        ("mean", {"tiles": [50, 100, "all"]}, "no bag has more than 11 tiles"),
         ("clam", {"k": [50, 100]}, "every value gives one model"),
         ("graph-cnn", {"graph": ["auto", "features"]}, "every value gives one model"),
+        ("mean", {"train.patience": [0, 5]}, "stop 3 epochs early"),
+        ("mean", {"train.threads": [1, 2]}, "only the speed"),
+        ("instance-max", {"model.head_width": [0, 4]}, "every value gives one model"),
         ("mean", {"split.folds": [2, 3]}, "same splits"),
         ("flow-mil", {"k": [1, -1]}, "greater than 0"),
         ("flow-mil", {"h": ["0..1"]}, "--trials"),

@@ -57,6 +57,7 @@ def test_a_wrong_spec_says_what_is_wrong(spec, message):
 def test_specs_read_back():
     options = {"a": [64, 32], "b": 1e-05, "c": None, "d": True, "e": "max"}
     assert parse_spec(format_spec("x", options)) == ("x", options)
+    assert parse_spec("x:a=.5,b=[mean,2.],c=1..2")[1] == {"a": 0.5, "b": ["mean", 2], "c": "1..2"}
 
 
 def test_an_installed_package_announces_its_poolers(tmp_path):

@@ -7,6 +7,7 @@ import torch
 
 import milzoo
 from milzoo import Pooled, segment, testing
+from milzoo.registry import pooler_class
 
 FAULTS = {
     "must be \\(bags, self.out_features\\)": lambda x, bags: x.mean(0),
@@ -33,5 +34,20 @@ def test_a_fault_is_named(message):
         def forward(self, bags):
             return Pooled(FAULTS[message](bags.features, bags))
 
+    with pytest.raises(testing.ContractError, match=message):
+        testing.check_pooler("faulty")
+
+
+@pytest.mark.usefixtures("own_registry")
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"losses": lambda _, pooled, __: {"l1": pooled.embedding.sum(1)}}, "the loss 'l1'"),
+        ({"diagnostics": lambda _, pooled, __: {"d": pooled.embedding.sum()}}, "diagnostic 'd'"),
+        ({"tile_extras": ("gone",)}, "no tensor for the extra 'gone'"),
+    ],
+)
+def test_what_would_fail_in_every_trial_is_named(members, message):
+    milzoo.register_pooler("faulty")(type("Faulty", (pooler_class("mean"),), members))
     with pytest.raises(testing.ContractError, match=message):
         testing.check_pooler("faulty")
