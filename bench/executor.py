@@ -142,14 +142,27 @@ def default_workers(trials: Sequence[Trial], devices: Sequence[torch.device]) ->
     by_cores = cores // max(trial.settings.train.threads for trial in trials)
     if devices[0].type == "cuda":
         by_cores, need = min(by_cores, _WORKERS_PER_GPU * len(devices)), 3 << 30
-    elif isinstance(store := trials[0].cohort.store, CropStore):
+    elif isinstance(trials[0].cohort.store, CropStore):
         need = 4 << 30  # Passes of crops have a fixed size, at which a ResNet34 peaks at 3.6 GB.
     else:
-        tiles = max(store.sizes.max(), min(store.sizes.sum(), MAX_TILES))
-        width = max(trial.settings.model.width or store.width for trial in trials)
-        # Two copies of the input, and a dozen activations and gradients.
-        need = _TORCH_BYTES + 4 * int(tiles) * (2 * store.width + 12 * width)
+        need = _TORCH_BYTES + max(map(_working_memory, trials))
     return max(1, min(int(by_cores), (hardware.memory_limit() - _TORCH_BYTES) // need))
+
+
+def _working_memory(trial: Trial) -> int:
+    """The bytes of the largest pass, at the floats per tile of the hungriest built-in pooler."""
+    store, settings = trial.cohort.store, trial.settings
+    width, largest = settings.model.width or store.width, int(store.sizes.max())
+
+    def tiles(bags: int, sample: int) -> int:
+        bag = min(largest, sample or largest)
+        return max(bag, min(bags * bag, MAX_TILES))
+
+    training = tiles(settings.train.batch_size, settings.train.tiles)
+    testing = tiles(len(trial.split.test), settings.eval.tiles)
+    return 4 * max(
+        training * (2 * store.width + 36 * width + 512), testing * (2 * store.width + 12 * width)
+    )
 
 
 @contextmanager

@@ -21,7 +21,7 @@ GB = 1 << 30
         ("6", 500, {}, [CPU], 6),
         (None, 500, {"train.threads": 4}, [CPU], 16),
         (None, 4, {}, [CPU], 7),
-        (None, 4, {"model.width": 16_000}, [CPU], 4),
+        (None, 4, {"model.width": 16_000}, [CPU], 5),
         (None, 0.5, {}, [CPU], 1),
         (None, 500, {}, [GPU, GPU], 8),
         (None, 8, {}, [GPU, GPU], 2),
