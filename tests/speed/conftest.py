@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,3 +50,24 @@ def slide_size(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture
+def race(benchmark, one_thread):
+    """Time `ours` and `theirs` in turns, and print the ratio of their best core times."""
+
+    def race(ours, theirs, rounds=5):
+        best = {ours: np.inf, theirs: np.inf}
+
+        def timed(function):
+            start = time.process_time()
+            function()
+            best[function] = min(best[function], time.process_time() - start)
+
+        benchmark.pedantic(timed, (ours,), setup=lambda: timed(theirs), rounds=rounds)
+        figures = {"ours_ms": 1e3 * best[ours], "theirs_ms": 1e3 * best[theirs]}
+        figures["ratio"] = best[theirs] / best[ours]
+        benchmark.extra_info |= figures
+        print(f"\n{benchmark.name}:", *(f"{name} {value:.2f}" for name, value in figures.items()))
+
+    return race

@@ -1,0 +1,86 @@
+"""Each command from a cold start, each Python entry point, and reading each format."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import bench
+from milzoo.data.load import load_cohort
+from milzoo.data.source import CohortSource
+from tests import formats
+
+QUICK = {"train.epochs": 1, "split.repeats": 1}
+
+COMMANDS = {
+    "help": "--help",
+    "list": "list",
+    "check": "check attention",
+    "run again": "run {suite} --poolers mean attention",
+    "dry run": "run {suite} --dry-run",
+    "sweep again": "sweep {suite} --pooler attention --param hidden=64,128",
+    "report": "report --out {out}",
+    "predict": "predict --run tcga-nsclc --pooler attention --features {data}/features "
+    "--to {out}/new --out {out}",
+    "tables": "tables --no-run --out {out}",
+}
+
+
+@pytest.fixture(scope="module")
+def finished(real_data, tmp_path_factory):
+    data, out = real_data("tcga-nsclc"), tmp_path_factory.mktemp("finished")
+    suite = bench.Suite.load("tcga-nsclc", data).updated(QUICK)
+    bench.run(suite, ["mean", "attention"], out=out)
+    bench.sweep(suite, "attention", {"hidden": [64, 128]}, out=out)
+    return suite, data, out
+
+
+@pytest.mark.benchmark(group="commands, on tcga-nsclc")
+@pytest.mark.parametrize("name", COMMANDS)
+def test_command(benchmark, python, finished, name):
+    _, data, out = finished
+    settings = " ".join(f"{key}={value}" for key, value in QUICK.items())
+    suite = f"--suite tcga-nsclc --data {data} --out {out} --set {settings}"
+    words = COMMANDS[name].format(suite=suite, data=data, out=out).split()
+    benchmark.pedantic(python, ("-m", "bench", *words), rounds=2)
+
+
+@pytest.mark.benchmark(group="Python, on tcga-nsclc")
+@pytest.mark.parametrize("name", ["run again", "plan", "rewrite", "predict"])
+def test_entry_point(benchmark, finished, name):
+    suite, data, out = finished
+    calls = {
+        "run again": lambda: bench.run(suite, ["mean", "attention"], out=out),
+        "plan": lambda: bench.plan(suite, out=out),
+        "rewrite": lambda: bench.rewrite(out / "leaderboards/tcga-nsclc"),
+        "predict": lambda: bench.predict("tcga-nsclc", "attention", data / "features", out=out),
+    }
+    benchmark.pedantic(calls[name], rounds=2)
+
+
+@pytest.mark.benchmark(group="demo")
+def test_demo(benchmark, python, tmp_path):
+    benchmark.pedantic(python, ("-m", "bench", "run", "--suite", "demo", "--out", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("count", "side", "width"), [(200, 5, 192), (4, 60, 1024)], ids=["small", "large"]
+)
+@pytest.mark.parametrize("name", formats.WRITERS)
+def test_reading(benchmark, tmp_path, name, count, side, width):
+    random, cells = np.random.default_rng(0), np.indices((side, side)).reshape(2, -1).T
+    slides = [
+        replace(slide, features=random.random((len(cells), width), np.float32), cells=cells)
+        for slide in formats.make_slides(count)
+    ]
+    features = formats.WRITERS[name](tmp_path / "in", slides)
+    formats.write_labels(tmp_path / "labels.csv", slides)
+    source, cache = (
+        CohortSource(features=features, labels=tmp_path / "labels.csv"),
+        tmp_path / "cache",
+    )
+    benchmark.group = f"reading {count} slides of {side**2} x {width}"
+    benchmark.pedantic(
+        load_cohort, (source, cache), setup=lambda: shutil.rmtree(cache, True), rounds=2
+    )

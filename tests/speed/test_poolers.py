@@ -1,0 +1,168 @@
+"""Every pooler alone, and some against other implementations. One thread, fp32."""
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+from torch import nn
+
+import milzoo
+from bench.entrants import Entrant
+from bench.models import build_model
+from bench.optimiser import Optimiser
+from bench.settings import ModelSettings, TrainSettings
+from tests.milzoo.poolers import plain
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+# Bag sizes and width.
+SHAPES = {
+    "small": ([10 + 4 * n for n in range(16)], 128),
+    "odd": ([700, 3, 1301], 200),
+    "slide": ([5000], 512),
+}
+
+
+def make_bags(sizes, width, coords=True):
+    torch.manual_seed(0)
+    places = [
+        256 * torch.stack([torch.arange(n) % int(n**0.5), torch.arange(n) // int(n**0.5)], 1)
+        for n in sizes
+    ]
+    return milzoo.Bags.from_list(
+        [torch.randn(n, width) for n in sizes], places if coords else None, 256
+    )
+
+
+def training(pooler, bags):
+    labels = torch.ones(len(bags), dtype=torch.long)
+    bags.features.requires_grad_()
+
+    def step():
+        fresh = bags.with_features(bags.features)  # Nothing is cached from the step before.
+        pooled = pooler(fresh)
+        losses = pooler.losses(pooled, milzoo.Targets(labels, fresh, 0)).values()
+        (
+            sum(losses) + (pooled.embedding if pooled.logits is None else pooled.logits).sum()
+        ).backward()
+        bags.features.grad = None
+
+    return step
+
+
+@pytest.mark.parametrize("mode", ["training", "inference"])
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", milzoo.list_poolers())
+def test_pooler(benchmark, name, shape, mode):
+    bags = make_bags(*SHAPES[shape])
+    pooler = milzoo.create_pooler(name, SHAPES[shape][1], 2).train(mode == "training")
+    step = training(pooler, bags) if mode == "training" else torch.no_grad()(lambda: pooler(bags))
+    benchmark.group = f"{mode}, {shape}"
+    benchmark.pedantic(step, rounds=2 if shape == "slide" else 5, warmup_rounds=1)
+
+
+def test_gated_attention_step_against_its_matrix_products(race):
+    """The ratio is the share of the machine's matrix-product rate that a whole step reaches."""
+    bags = milzoo.Bags.from_list([torch.randn(5000, 1024).half()])
+    model = build_model(Entrant.parse("gated-attention"), ModelSettings(width=512), 1024, 2)
+    optimiser = Optimiser(model.parameters(), TrainSettings())
+    x, weight, out = torch.randn(5000, 1024), torch.randn(1024, 512), torch.empty(5000, 512)
+
+    def step():
+        nn.functional.cross_entropy(model(bags)[0], torch.tensor([1])).backward()
+        optimiser.step()
+
+    def products():
+        # As many multiplications: two products for the embedder, and three for the gates.
+        for rows in (5000, 5000, 5000 * 3 * 256 // 1024):
+            torch.mm(x[:rows], weight, out=out[:rows])
+
+    race(step, products)
+
+
+@pytest.mark.parametrize("shape", ["small", "slide"])
+@pytest.mark.parametrize("name", ["flow-mil", "graph-cnn"])
+def test_against_the_plain_formula(race, monkeypatch, name, shape):
+    def adjacency(bag, k, spatial):
+        points = bag.coords if spatial else bag.x.detach()
+        nearest = torch.cdist(points, points).topk(k + 1, largest=False).indices
+        a = torch.zeros(len(points), len(points)).scatter_(1, nearest, 1)
+        return torch.maximum(a, a.T)
+
+    monkeypatch.setattr(plain, "adjacency", adjacency)  # The oracle's own is a Python loop.
+    bags = make_bags(*SHAPES[shape], coords=shape == "slide")
+    pooler = milzoo.create_pooler(name, SHAPES[shape][1], 2)
+    if name == "flow-mil":
+        pooler.extremes.copy_(torch.tensor([-1, 1]))
+
+    def bag_by_bag():
+        outputs = [
+            plain.FORMULAS[name](pooler, plain.Bag(b.features, b.coords, 256, None, 1, 0))
+            for b in bags
+        ]
+        sum(v.sum() for each in outputs for k, v in each.items() if k != "scores").backward()
+
+    race(training(pooler, bags), bag_by_bag, rounds=3)
+
+
+@pytest.mark.parametrize("name", ["clam", "dsmil", "transmil"])
+def test_against_torchmil(race, name):
+    from torchmil import models
+
+    theirs = {
+        "clam": lambda: models.CLAM_SB((512,), att_dim=256, gated=True, k_sample=8),
+        "dsmil": lambda: models.DSMIL((512,), att_dim=128),
+        "transmil": lambda: models.TransMIL((512,), att_dim=512, n_heads=8, n_landmarks=256),
+    }[name]()
+    bags = make_bags(*SHAPES["slide"])
+
+    def step():
+        _, losses = theirs.compute_loss(torch.ones(1, dtype=torch.long), bags.features[None])
+        sum(losses.values()).backward()
+        bags.features.grad = None
+
+    race(
+        training(milzoo.create_pooler(name, 512, 2), bags),
+        step,
+        rounds=2 if name == "transmil" else 5,
+    )
+
+
+@pytest.mark.parametrize("sampled", [False, True], ids=["whole", "10x200"])
+def test_sparseconvmil_against_spconv(race, real_data, monkeypatch, sampled):
+    """On real tile positions, 512 to 32 to 32 channels. spconv is handed ready cells."""
+    spconv = pytest.importorskip("spconv.pytorch")
+    monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)
+    grids = []
+    for path in sorted(real_data("metadata").rglob("patches/*.h5")):
+        with h5py.File(path) as file:
+            coords = file["coords"][()]
+        step = np.median(KDTree(coords).query(coords, k=2)[0][:, 1])
+        grids.append(np.unique((coords - coords.min(0)) // step, axis=0).astype(int))
+    random = np.random.default_rng(0)
+    batches = (
+        [[random.permutation(grids[n % 3])[:200] for n in range(10)]]
+        if sampled
+        else [[g] for g in grids]
+    )
+    pooler = milzoo.create_pooler("sparseconvmil", 512, 2)
+    network = spconv.SparseSequential(
+        *(spconv.SubMConv2d(512, 32, 3, indice_key="map", algo=spconv.ConvAlgo.Native), nn.ReLU()),
+        *(spconv.SubMConv2d(32, 32, 3, indice_key="map", algo=spconv.ConvAlgo.Native), nn.ReLU()),
+    )
+    packed = [
+        milzoo.Bags.from_list([torch.randn(len(g), 512) for g in batch], batch, 1)
+        for batch in batches
+    ]
+    cells = [torch.cat([bags.index[:, None], bags.coords], 1).int() for bags in packed]
+    steps = [training(pooler, bags) for bags in packed]
+
+    def theirs():
+        for bags, at in zip(packed, cells, strict=True):
+            shape = (at[:, 1:].amax(0) + 1).tolist()
+            out = network(spconv.SparseConvTensor(bags.features, at, shape, len(bags))).features
+            milzoo.segment.mean(out, bags).sum().backward()
+            bags.features.grad = None
+
+    race(lambda: [step() for step in steps], theirs)
