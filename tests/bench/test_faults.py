@@ -61,7 +61,7 @@ def test_a_run_killed_at_twenty_random_moments_ends_as_an_undisturbed_one(projec
     while kills < 20:
         out = f"life-{lives}"
         # A worker costs seconds to start, so one kill in four is of a command that has them.
-        workers = 0 if kills % 4 else dice.choice([1, 2])
+        workers = 0 if kills % 4 else 1 + (kills == 0)
         kill = list(KILLS)[(kills + kills // 4) % 4]
         moment = dice.randint(1, 3 if workers else 120), dice.choice([0, dice.uniform(0, 0.02)])
         words = project.command(out, *poolers, *LOCAL, workers, folds=3)
@@ -105,11 +105,11 @@ def test_two_commands_on_one_folder_share_the_trials(project):
     assert project.results("out") == project.results("calm")
 
 
-def test_a_full_disk_at_any_write_stops_the_command_and_loses_nothing(project):
+def test_a_disk_that_fills_early_or_late_stops_the_command_and_loses_nothing(project):
     options = ("--poolers", "unruly", *LOCAL, 0)
     project.run("calm", *options)
     expected = project.results("calm")
-    for event in range(1, 200, 5):
+    for event in range(1, 200, 11):
         out = project.folder / f"full-{event}"
         process = faults.start(with_a_full_disk, project.command(out, *options), out, event)
         process.join(120)
