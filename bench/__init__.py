@@ -1,4 +1,4 @@
-"""The harness that compares poolers. See docs/python.md."""
+"""The harness that compares poolers. See docs/own-cohort.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,14 +8,26 @@ if TYPE_CHECKING:
     from bench.executor import LocalExecutor
     from bench.leaderboard.publish import Result, rewrite
     from bench.prediction import predict
+    from bench.slurm import SlurmExecutor
     from bench.suite import Suite
 
-__all__ = ["LocalExecutor", "Result", "Suite", "plan", "predict", "rewrite", "run", "sweep"]
+__all__ = [
+    "LocalExecutor",
+    "Result",
+    "SlurmExecutor",
+    "Suite",
+    "plan",
+    "predict",
+    "rewrite",
+    "run",
+    "sweep",
+]
 
 # Imported on first use, so that `python -m bench --help` need not wait for torch.
 _HOMES = {
     "LocalExecutor": "executor",
     "Result": "leaderboard.publish",
+    "SlurmExecutor": "slurm",
     "Suite": "suite",
     "plan": "api",
     "predict": "prediction",

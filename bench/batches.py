@@ -1,5 +1,6 @@
 """Drawing bags and tiles from a store, and packing them for a device."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ class Loader:
     ):
         self.store = store
         self.device = device
-        self._features = torch.from_numpy(store.features)
+        self._features = _wrap(store.features)
         self._crops = store if isinstance(store, CropStore) else None
         if device.type == "cuda" and not self._crops:
             resident = _resident(store.folder, device)
@@ -149,10 +150,16 @@ class Loader:
         return np.asarray(start + order[rows - start])
 
 
+def _wrap(features: np.ndarray) -> Tensor:
+    """Torch warns of a read-only array. This one is only ever read."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(features)
+
+
 @lru_cache(maxsize=1)
 def _resident(folder: Path, device: torch.device) -> Tensor | None:
     """The store's features on the GPU, for all of a worker's trials, if they leave room to work."""
     features = FeatureStore(folder).features
     free, total = torch.cuda.mem_get_info(device)
     fits = features.nbytes < min(total / 8, free / 2)
-    return torch.from_numpy(features).to(device) if fits else None
+    return _wrap(features).to(device) if fits else None

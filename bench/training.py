@@ -85,7 +85,8 @@ class Trainer:
             if self.best_epoch(history) == len(history):
                 for name, tensor in self.model.state_dict().items():
                     best[name].copy_(tensor)
-            checkpoint.save_if_due(history)
+            if not self._finished(history):  # A resumed pooler must see `start_epoch` again.
+                checkpoint.save_if_due(history)
         self.model.load_state_dict(best)
         return history
 

@@ -98,8 +98,8 @@ class FeatureStore:
 
     def _map(self, name: str) -> NDArray[Any]:
         dtype, row = self._layout[name]
-        # Copy-on-write, because torch will not wrap an array that is read-only.
-        return np.asarray(np.memmap(self.folder / name, dtype, mode="c")).reshape(-1, *row)
+        # Read-only: Linux refuses a copy-on-write map that is larger than the memory.
+        return np.asarray(np.memmap(self.folder / name, dtype, mode="r")).reshape(-1, *row)
 
 
 class CropStore(FeatureStore, ABC):
