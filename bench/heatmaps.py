@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ from milzoo.slides.placement import UNPLACED, Squares, squares
 from milzoo.slides.prepare import Outcome
 from milzoo.slides.tiling import thumbnail_scale
 
+_MAKER = "milzoo"
+_GEOJSON_START = f'{{"type":"FeatureCollection","generator":"{_MAKER}"'
 _OPACITY = 0.6
 # The strong colours first, and no grey, which is the slide's.
 _PALETTE = colormaps["tab20"]([0, 2, 4, 8, 10, 6, 12, 16, 18, 1, 3, 5, 7, 9, 11, 13, 17, 19])
@@ -60,9 +63,13 @@ class Heatmaps:
     def _write(self, slide: Path, scale: ScalarMappable, to: Path) -> int:
         name = slide_id(slide.name)
         if (table := self.prediction.tiles.get(name)) is None:
-            raise InputError(f"{slide} has no feature file: see {some(self.prediction.tiles, 3)}.")
+            raise InputError(f"{slide} has no feature file among {some(self.prediction.tiles, 3)}.")
         if not (tiles := squares(self.prediction.source.placement(name))):
             raise InputError(f"{UNPLACED}, so they cannot be drawn on {slide}.")
+        for path in (to / f"{name}.{kind}" for kind in ("png", "prototypes.png", "geojson")):
+            # A slide's own annotations and preview often go by just these names.
+            if path.exists() and not _is_heatmap(path):
+                raise InputError(f"{path} is not a heatmap, and stays. Name another --to.")
         with SlideImage(slide) as image:
             if (tiles.corners >= image.size).any():
                 raise InputError(f"The tiles of {name} lie outside {slide}. Is it another scan?")
@@ -109,6 +116,14 @@ class Heatmaps:
         return f"{classes[number // self.components]} {number % self.components + 1}"
 
 
+def _is_heatmap(path: Path) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), path.open("rb") as file:
+        if path.suffix == ".png":
+            return Image.open(file, formats=["PNG"]).info.get("Software") == _MAKER
+        return file.read(len(_GEOJSON_START)) == _GEOJSON_START.encode()
+    return False
+
+
 def _outlines(tiles: Squares) -> Floats:
     """(tiles, 5, 2) closed rings. Overlapping tiles shrink to their centres, so none is hidden."""
     ring = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]])
@@ -135,7 +150,7 @@ def _overlay(
 
 def _save(figure: Figure, path: Path) -> None:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=150)
+    figure.savefig(content, format="png", dpi=150, metadata={"Software": _MAKER})
     write_file(path, content.getvalue())
 
 
@@ -152,4 +167,4 @@ def _geojson(outlines: Floats, properties: Sequence[Mapping[str, Any]]) -> str:
         {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": p}
         for ring, p in zip(outlines.tolist(), properties, strict=True)
     ]
-    return json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":"))
+    return f'{_GEOJSON_START},"features":{json.dumps(features, separators=(",", ":"))}}}'
