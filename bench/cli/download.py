@@ -134,6 +134,7 @@ def _stream(arguments: Namespace, suite: Suite) -> Stream:
     from bench.hardware import find_devices
     from bench.settings import validated
     from milzoo.data.sets import tcga
+    from milzoo.data.source import located
     from milzoo.errors import InputError
 
     data = validated(tcga.Options, suite.file.data, "data.")
@@ -141,7 +142,7 @@ def _stream(arguments: Namespace, suite: Suite) -> Stream:
         raise InputError(f"{suite.name} trains on the slides' pixels, which --embed discards.")
     # A suite's relative paths start from its data folder, a flag's from the current one.
     folder = suite.folder.absolute()
-    settings = prepare.preparation(arguments, dict(data.prepare.under(folder)))
+    settings = prepare.preparation(arguments, dict(located(data.prepare, folder)))
     features, device = folder / data.features.expanduser(), str(find_devices(arguments.device)[0])
     return Stream(folder, features, settings, device, arguments.transfers or 1)
 

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from bench.cli import TRIALS_FAILED, options
 
 if TYPE_CHECKING:
-    from milzoo.slides.prepare import Outcome, Preparation
+    from milzoo.slides.prepare import Outcome
+    from milzoo.slides.settings import Preparation
 
 # Each flag sets the key of the same name in `Preparation`, which has the defaults.
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -63,13 +64,14 @@ def slides(arguments: Namespace) -> list[Path]:
 
 def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
     from bench.settings import validated
+    from milzoo.data.source import located
     from milzoo.options import parse_spec
-    from milzoo.slides.prepare import Preparation
+    from milzoo.slides.settings import Preparation
 
     given = {key: value for key in SETTINGS if (value := getattr(arguments, key)) is not None}
     if "encoder_options" in given:
         given["encoder_options"] = parse_spec(f"--encoder-options:{arguments.encoder_options}")[1]
-    return validated(Preparation, defaults | given).under(Path.cwd())
+    return located(validated(Preparation, defaults | given), Path())
 
 
 def execute(arguments: Namespace) -> int:

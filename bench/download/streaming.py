@@ -12,17 +12,11 @@ from bench.download.remote import Remote, partial
 from bench.download.server import Server
 from bench.download.transfer import fetch, held, intact, note_failure
 from bench.progress import track
-from milzoo.data.ids import FEATURE_EXTENSIONS
+from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
 from milzoo.slides.embedding import ahead
-from milzoo.slides.prepare import (
-    Preparation,
-    check_folder,
-    feature_file,
-    find_files,
-    is_prepared,
-    prepare_slides,
-)
+from milzoo.slides.prepare import check_folder, is_prepared, prepare_slides
+from milzoo.slides.settings import Preparation
 
 
 @dataclass(frozen=True)
@@ -40,10 +34,7 @@ class Stream:
     transfers: int
 
     def plan(self, slides: Sequence[Remote], verify: bool = False) -> Plan:
-        check_folder(self.features, self.settings)
-        for path in find_files(self.features, FEATURE_EXTENSIONS):
-            if path != feature_file(path, self.features):
-                raise InputError(f"{path} holds features from another tool. Name another folder.")
+        check_folder([slide_id(slide.name) for slide in slides], self.features, self.settings)
         embedded: list[Remote] = []
         left: list[Remote] = []
         blocked = {}

@@ -1,9 +1,11 @@
 """Where a cohort's files are and how to read them: the `[data]` table of a suite."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+_Options = TypeVar("_Options", bound=BaseModel)
 
 
 class CohortSource(BaseModel):
@@ -54,3 +56,10 @@ class CohortSource(BaseModel):
     drop: bool = False
     pitch: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     encoder: str | None = None
+
+
+def located(options: _Options, folder: Path) -> _Options:
+    """The same options, with relative paths starting from `folder`. Twice is as good as once."""
+    start = folder.absolute()
+    paths = {key: start / value.expanduser() for key, value in options if isinstance(value, Path)}
+    return options.model_copy(update=paths)

@@ -15,7 +15,7 @@ from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import slide_id
 from milzoo.data.sets import Workspace
-from milzoo.data.source import CohortSource
+from milzoo.data.source import CohortSource, located
 from milzoo.errors import InputError, MissingDataError, counted, some
 from milzoo.files import write_file
 from milzoo.slides.prepare import Outcome, feature_file, prepare_slides, sort_out
@@ -56,11 +56,6 @@ class ChallengeOptions(BaseModel):
         return located(CohortSource.model_validate(given | {"labels": labels} | classes), folder)
 
 
-def located(source: CohortSource, folder: Path) -> CohortSource:
-    paths = {key: folder / value.expanduser() for key, value in source if isinstance(value, Path)}
-    return source.model_copy(update=paths)
-
-
 def by_id(slides: Iterable[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for slide in slides:
@@ -83,7 +78,7 @@ def write_table(rows: Sequence[Mapping[str, object]], cache: Path, owner: object
     writer.writerows(rows)
     path = cache / "tables" / f"{xxhash.xxh3_64_hexdigest(repr(owner).encode())}.csv"
     write_file(path, text.getvalue())
-    return path
+    return path.absolute()  # a relative one would be looked for in the data folder
 
 
 def provide_features(

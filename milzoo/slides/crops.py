@@ -94,6 +94,7 @@ def load_crops(
     here = {name: slides[name] for name in wanted if name in slides}
     for name in {path.stem for path in folder.glob("*.npz")}.difference(here):
         (folder / f"{name}.npz").unlink()
+    settings.check_mpp_table(here)
     left = {n: path for n, path in here.items() if not _is_tiled(folder, n, path, settings)}
     absent = [name for name in wanted if name not in slides]
     work_through(_tile(left, folder, settings), len(left), absent, source.drop, workspace)

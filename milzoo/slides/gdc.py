@@ -52,7 +52,8 @@ def _listed(path: Path) -> Iterator[tuple[str, str, Path]]:
         cases, projects = (table[table.find(None, n) or n[0]] for n in (_CASE, _PROJECT))
         for case, project in zip(cases, projects, strict=True):
             # A file that holds several samples repeats its project for each.
-            yield case, project.partition(",")[0].removeprefix("TCGA-"), path
+            if code := project.partition(",")[0].strip().upper().removeprefix("TCGA-"):
+                yield case, code, path
     elif (named := _named(path.stem)) and (named == path.stem or "manifest" in path.stem):
         yield from ((cell, named, path) for row in read_table(path).rows for cell in row)
 

@@ -24,6 +24,7 @@ VERSION = 1
 """Raise this when the same tiles and annotations would give other marks."""
 
 UNPLACED = "The features have no coordinates in level-0 pixels"
+MISPLACED = "The tiles mostly miss what is annotated, so their coordinates are not level-0 x and y"
 
 Marks: TypeAlias = dict[str, NDArray[Any]]
 

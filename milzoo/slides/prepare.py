@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from milzoo.data.ids import slide_id
+from milzoo.data.folder import SlideFiles
+from milzoo.data.ids import FEATURE_EXTENSIONS, slide_id
+from milzoo.data.readers import is_feature_file
 from milzoo.errors import InputError
 from milzoo.files import stamp
 from milzoo.slides.provenance import checked
 from milzoo.slides.settings import Preparation
-
-__all__ = ["Outcome", "Preparation", "check_folder", "find_slides", "is_prepared", "prepare_slides"]
 
 EXTENSIONS = ("svs", "tif", "tiff", "ndpi", "mrxs", "scn", "vms", "vmu", "bif", "svslide", "czi")
 
@@ -70,10 +70,16 @@ def is_prepared(slide: str | Path, to: Path, settings: Preparation) -> bool:
     return True
 
 
-def check_folder(to: Path, settings: Preparation) -> None:
+def check_folder(slides: Collection[str], to: Path, settings: Preparation) -> None:
     """Refuse a folder that holds features made otherwise, and settings whose files are wrong."""
     settings.identity()
-    settings.listed_mpp("")
+    settings.check_mpp_table(slides)
+    for path in find_files(to, FEATURE_EXTENSIONS):
+        ours = path.parent == to and path.suffix == ".h5"
+        if not ours and is_feature_file(SlideFiles(path.stem, path.name, str(path))):
+            raise InputError(
+                f"{path} holds features from another tool or run. Name another folder."
+            )
     if first := min(to.glob("[!.]*.h5"), default=None):
         checked(first, settings)
 
@@ -82,8 +88,8 @@ def sort_out(
     slides: Sequence[Path], to: Path, settings: Preparation
 ) -> tuple[list[Outcome], list[Path]]:
     """The outcomes that are known without any work, and the slides that are left to embed."""
-    check_folder(to, settings)
     names = Counter(slide_id(slide.name) for slide in slides)
+    check_folder(names, to, settings)
     known, left = [], []
     for slide in slides:
         try:

@@ -57,6 +57,7 @@ def checked(path: Path, settings: Preparation) -> Provenance:
     if made is None:
         raise InputError(f"{path} holds features from another tool. Name another folder.")
     pairs = {key: (made.settings.get(key), value) for key, value in settings.identity().items()}
+    pairs["format"] = made.format, FORMAT
     if settings.precision != "auto":
         pairs["precision"] = made.precision, settings.precision
     if changes := [f"{key} {was}, not {now}" for key, (was, now) in pairs.items() if was != now]:

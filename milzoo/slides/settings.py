@@ -1,5 +1,6 @@
 """How slides are cut and embedded: the options of `bench prepare` and of `[data.prepare]`."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from milzoo.data import columns
-from milzoo.data.ids import slide_id
+from milzoo.data.ids import RESPELT, near_misses, slide_id
 from milzoo.data.table import read_table
-from milzoo.errors import InputError
+from milzoo.errors import InputError, some
 from milzoo.files import content_hash, stamp
 
 FINEST, COARSEST = 0.1, 2.2
@@ -50,16 +51,15 @@ class Preparation(BaseModel):
             raise ValueError("the overlap must be less than the tile")
         return overlap
 
-    def under(self, folder: Path) -> "Preparation":
-        """The same settings, with relative paths starting from `folder`."""
-        paths = {key: folder / value.expanduser() for key, value in self if isinstance(value, Path)}
-        return self.model_copy(update=paths)
-
     def listed_mpp(self, slide: str) -> float | None:
         """What `mpp_table` says of a slide."""
-        if self.mpp_table is None:
-            return None
-        return _mpp_table(self.mpp_table, stamp(self.mpp_table)).get(slide)
+        return self._listed().get(slide)
+
+    def check_mpp_table(self, slides: Collection[str]) -> None:
+        """A row that just misses its slide would leave the wrong resolution in force."""
+        listed = self._listed().keys()
+        if misses := near_misses(sorted(listed - set(slides)), set(slides) - listed):
+            raise InputError(f"In {self.mpp_table} and the slides, {some(misses)}. {RESPELT}.")
 
     def tiling(self) -> dict[str, Any]:
         """The settings that decide where the tiles lie on a slide of known resolution."""
@@ -74,6 +74,9 @@ class Preparation(BaseModel):
         weights = "".join(map(content_hash, files)) or "published"
         options = self.model_dump(mode="json", include={"encoder_options"})
         return {"encoder": name, "weights": weights} | options | self.tiling()
+
+    def _listed(self) -> dict[str, float]:
+        return _mpp_table(self.mpp_table, stamp(self.mpp_table)) if self.mpp_table else {}
 
 
 @lru_cache

@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from milzoo.slides.prepare import Preparation, prepare_slides
+from milzoo.slides.prepare import prepare_slides
+from milzoo.slides.settings import Preparation
 
 SETTINGS = Preparation(encoder="resnet18.a1_in1k", tile=224, magnification=10)
 

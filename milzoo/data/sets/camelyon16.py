@@ -15,15 +15,23 @@ from milzoo.data.cohort import Cohort
 from milzoo.data.ids import slide_id
 from milzoo.data.load import load_cohort
 from milzoo.data.sets import Workspace
-from milzoo.data.source import CohortSource
+from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table, read_text
 from milzoo.errors import InputError, counted, some
+from milzoo.files import stamp
 from milzoo.slides import collection
 from milzoo.slides.collection import ChallengeOptions, noted
 from milzoo.slides.froc import LesionFroc, locate_lesions
-from milzoo.slides.placement import UNPLACED, LabelledStore, Marks, Squares, mark_tiles, tile_labels
+from milzoo.slides.placement import (
+    MISPLACED,
+    UNPLACED,
+    LabelledStore,
+    Marks,
+    Squares,
+    mark_tiles,
+    tile_labels,
+)
 from milzoo.slides.prepare import find_files, find_slides
-from milzoo.slides.settings import stamp
 
 PARTLY_ANNOTATED = frozenset(
     f"tumor_{number:03}"
@@ -63,7 +71,7 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     table = collection.write_table(rows, workspace.cache, (folder.resolve(), options))
     split = None if options.splits else "split"
     source = options.source(folder, table, negative_class="normal", split_column=split)
-    settings = options.prepare.under(folder)
+    settings = located(options.prepare, folder)
     wanted = [row["slide_id"] for row in rows]
     collection.provide_features(wanted, slides, source, settings, workspace)
     cohort = load_cohort(source, workspace.cache)
@@ -122,6 +130,11 @@ def _annotated(
     stamps = [(name, name in files and stamp(files[name][0])) for name in sorted(tumours)]
     if not (marks := mark_tiles(cohort, source, cache, stamps, mark)):
         return noted(cohort, f"{UNPLACED}, so the annotations are not used.")
+    # Whole numbers in another unit, or y before x, would give tile labels that mean nothing.
+    touched = np.logical_or.reduceat(marks["shares"] > 0, cohort.store.offsets[:-1])
+    outlined = touched[marks["lesions"] > 0]
+    if outlined.sum() < len(outlined) / 2:
+        return noted(cohort, f"{MISPLACED}, and the annotations are not used.")
     store = LabelledStore(cohort.store.folder, tile_labels(marks["shares"], min_share))
     froc = LesionFroc(cohort.store, marks["under"], marks["lesions"])
     return noted(
@@ -133,7 +146,8 @@ def _annotated(
 
 def _annotation_files(folder: Path) -> Iterator[tuple[str, tuple[Path, Path | zipfile.Path]]]:
     """Each slide's XML and the file that holds it. The first release keeps them in archives."""
-    for archive in sorted(folder.rglob("lesion_annotations.zip")):
+    archives = [path for path in find_files(folder, ["zip"]) if path.stem == "lesion_annotations"]
+    for archive in archives:
         try:
             opened = zipfile.ZipFile(archive)
         except zipfile.BadZipFile as error:

@@ -8,20 +8,30 @@ import numpy as np
 from pydantic import Field
 
 from milzoo.data import columns
+from milzoo.data.classes import class_name
 from milzoo.data.cohort import Cohort
-from milzoo.data.ids import slide_id
+from milzoo.data.ids import RESPELT, near_misses, slide_id
 from milzoo.data.load import load_cohort
 from milzoo.data.sets import Workspace
-from milzoo.data.source import CohortSource
+from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
-from milzoo.errors import InputError, counted
+from milzoo.errors import InputError, counted, some
+from milzoo.files import stamp
 from milzoo.slides import collection
 from milzoo.slides.collection import ChallengeOptions, noted
-from milzoo.slides.placement import UNPLACED, LabelledStore, Marks, Squares, mark_tiles, tile_labels
+from milzoo.slides.placement import (
+    MISPLACED,
+    UNPLACED,
+    LabelledStore,
+    Marks,
+    Squares,
+    mark_tiles,
+    tile_labels,
+)
 from milzoo.slides.prepare import find_slides
-from milzoo.slides.settings import stamp
 
 _BLANK = "3790f55cad63053e956fb73027179707"
+_CENTRES = ("radboud", "karolinska")
 _PATTERNS = (3, 4, 5)  # also their values in Radboud's masks
 
 
@@ -49,7 +59,7 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     table = collection.write_table(rows, workspace.cache, (folder.resolve(), options))
     task = {"negative_class": "other"} if options.pattern else {"ordered": True}
     source = options.source(folder, table, **task)
-    settings = options.prepare.under(folder)
+    settings = located(options.prepare, folder)
     files = collection.by_id(find_slides(folder))
     collection.provide_features([r["slide_id"] for r in rows], files, source, settings, workspace)
     cohort = noted(
@@ -69,10 +79,15 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
 def read_labels(path: Path, pattern: int | None) -> list[dict[str, str]]:
     table = read_table(path, columns.SLIDE)
     slides = map(slide_id, table[table.find(None, columns.SLIDE) or "image_id"])
-    centres, labels = table["data_provider"], table["gleason_score" if pattern else "isup_grade"]
+    centres = map(str.lower, table["data_provider"])
+    labels = map(class_name, map(str.lower, table["gleason_score" if pattern else "isup_grade"]))
     scores = {"negative", "0+0", *(f"{a}+{b}" for a in _PATTERNS for b in _PATTERNS)}
     rows = []
     for line, slide, centre, label in zip(table.lines, slides, centres, labels, strict=True):
+        if not slide:
+            raise InputError(f"{path}, row {line}, names no slide.")
+        if centre not in _CENTRES:
+            raise InputError(f"{path}, row {line}: '{centre}' is not {' or '.join(_CENTRES)}.")
         if label not in (scores if pattern else set("012345")):
             kind = "a Gleason score" if pattern else "an ISUP grade"
             raise InputError(f"{path}, row {line}: '{label}' is not {kind}.")
@@ -90,11 +105,14 @@ def read_groups(path: Path, slides: list[str]) -> dict[str, str]:
     """A name for each slide's group. Groups that share a slide are one."""
     table = read_table(path, ["image_id", "group_id"])
     pairs = [
-        (slide_id(slide), f"group {group}")
+        (slide_id(slide), f"group {class_name(group)}")
         for slide, group in zip(table["image_id"], table["group_id"], strict=True)
-        if group
+        if slide and group
     ]
-    if {slide for slide, _ in pairs}.isdisjoint(slides):
+    listed = {slide for slide, _ in pairs}
+    if misses := near_misses(sorted(listed.difference(slides)), set(slides) - listed):
+        raise InputError(f"In {path} and the labels, {some(misses)}. {RESPELT}.")
+    if listed.isdisjoint(slides):
         raise InputError(f"{path} names none of the slides, such as {slides[0]}.")
     members: dict[str, set[str]] = {}
     for pair in pairs:
@@ -116,6 +134,10 @@ def _annotated(
     stamps = [(slide, stamp(path)) for slide, path in masks.items()]
     if not (marks := mark_tiles(cohort, source, cache, stamps, mark)):
         return noted(cohort, f"{UNPLACED}, so the label masks are not used.")
+    # The masks cover the tissue, so tiles on the right scale and axes lie on them.
+    masked = np.repeat([bag in masks for bag in cohort.bags], cohort.store.sizes)
+    if np.isnan(marks["shares"][masked, 0]).mean() > 0.5:
+        return noted(cohort, f"{MISPLACED}, and the label masks are not used.")
     labels = tile_labels(marks["shares"][:, _PATTERNS.index(options.pattern)], options.min_share)
     bare = len(cohort.bags) - len(masks)
     return noted(

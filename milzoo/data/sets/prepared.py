@@ -5,7 +5,7 @@ from pathlib import Path
 from milzoo.data.cohort import Cohort
 from milzoo.data.load import load_cohort
 from milzoo.data.sets import Workspace
-from milzoo.data.source import CohortSource
+from milzoo.data.source import CohortSource, located
 from milzoo.errors import MissingDataError
 
 
@@ -17,7 +17,7 @@ class Options(CohortSource):
 
 
 def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
-    paths = {key: folder / value.expanduser() for key, value in options if isinstance(value, Path)}
-    if missing := [str(path) for path in paths.values() if not path.exists()]:
+    source = located(options, folder)
+    if missing := [str(p) for _, p in source if isinstance(p, Path) and not p.exists()]:
         raise MissingDataError(f"Not found: {', '.join(missing)}.")
-    return load_cohort(options.model_copy(update=paths), workspace.cache)
+    return load_cohort(source, workspace.cache)

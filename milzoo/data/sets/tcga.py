@@ -1,7 +1,6 @@
 """TCGA: a prepared folder, slides as GDC delivers them, or DSMIL's features. See docs/slides.md."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pydantic import NonNegativeInt
@@ -11,7 +10,7 @@ from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import barcode, slide_id
 from milzoo.data.sets import Workspace, prepared
-from milzoo.data.source import CohortSource
+from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
 from milzoo.errors import InputError, MissingDataError, counted, some, unknown
 from milzoo.slides import collection
@@ -39,14 +38,17 @@ class Options(prepared.Options):
 def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     if wrong := [name for name in options.projects if name not in PROJECTS]:
         raise unknown("TCGA project", wrong[0], PROJECTS)
+    folder = folder.absolute()
     keys = {key: value for key, value in options if key in CohortSource.model_fields}
-    source = collection.located(prepared.Options(**keys), folder.absolute())
-    settings, slides = options.prepare.under(folder), collection.by_id(find_slides(folder))
+    source: CohortSource = located(prepared.Options(**keys), folder)
+    settings, slides = located(options.prepare, folder), collection.by_id(find_slides(folder))
     notes: list[str] = []
     if options.crop and not slides:
         raise MissingDataError(f"{folder} holds no slides, and this suite trains on their pixels.")
     if not source.labels.exists() and options.labels == Options().labels:
         source, notes = _labelled(source, slides, options, folder, workspace)
+    elif source.labels.exists() and options.projects != PROJECTS:
+        _check_projects(source, options.projects)
     if slides and source.labels.exists():
         wanted = _listed(source, slides)
         if options.crop:
@@ -69,10 +71,12 @@ def _labelled(
     """`source` with a label table made from the download's own files, and the notes on it."""
     files = dict(slides)
     if not options.crop and collection.feature_ids(source.features):
-        files = {f.id: Path(f.features) for f in FeatureFolder(source.features).slides} | files
+        files = {
+            f.id: source.features / f.name for f in FeatureFolder(source.features).slides
+        } | files
     elif not slides:  # DSMIL's features lie anywhere in the folder
         files = {path.stem: path for path in find_files(folder, ["csv"])}
-        source = source.model_copy(update={"features": folder.absolute()})
+        source = source.model_copy(update={"features": folder})
     codes = {name: code for name in files if (code := barcode(name))}
     if not codes:
         raise MissingDataError(f"{folder} holds no TCGA slides, and no features of any.")
@@ -85,7 +89,7 @@ def _labelled(
             f"{some(lost)}. Add GDC's sample sheet, or a labels.csv."
         )
     chosen = [name for name in tumours if projects.get(name) in options.projects]
-    kept = [n for n in chosen if not options.diagnostic_only or re.search(r"-DX\w\b", n)]
+    kept = [n for n in chosen if not options.diagnostic_only or "-DX" in n.upper()]
     if not kept:
         raise MissingDataError(f"{folder} holds no tumour slide of {some(options.projects)}.")
     left_out = {
@@ -95,9 +99,20 @@ def _labelled(
         "of frozen tissue": len(chosen) - len(kept),
     }
     rows = [{"slide_id": name, "label": projects[name]} for name in sorted(kept)]
-    table = collection.write_table(rows, workspace.cache.absolute(), (folder.resolve(), options))
+    table = collection.write_table(rows, workspace.cache, (folder.resolve(), options))
     notes = [f"Left out {counted(n, 'slide')} {why}." for why, n in left_out.items() if n]
     return source.model_copy(update={"labels": table}), notes
+
+
+def _check_projects(source: CohortSource, projects: Collection[str]) -> None:
+    """A table of another cohort is told before days of embedding, not after."""
+    table = read_table(source.labels, columns.EVERY)
+    column = table.find(source.label_column, columns.LABEL[:1])
+    if column and (others := set(table[column]).intersection(PROJECTS).difference(projects)):
+        raise InputError(
+            f"{source.labels} has slides of {some(sorted(others))}, and this suite is about "
+            f"{some(projects)}. Give a table of those alone with --labels."
+        )
 
 
 def _listed(source: CohortSource, slides: Mapping[str, Path]) -> list[str]:

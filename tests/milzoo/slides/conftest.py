@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 import bench
 from milzoo.data.sets import Workspace
-from milzoo.slides.prepare import Preparation
+from milzoo.slides.settings import Preparation
 from tests.slides import ENCODER, write_weights
 
 
@@ -30,5 +32,7 @@ def suite_on(weights):
 
 
 @pytest.fixture
-def workspace(tmp_path):
-    return Workspace(tmp_path / "cache")
+def workspace(tmp_path, monkeypatch):
+    """Relative, as it is under the default `--out`."""
+    monkeypatch.chdir(tmp_path)
+    return Workspace(Path("cache"))

@@ -117,14 +117,18 @@ def test_the_first_release_gives_the_same_cohort(download, copy, suite_on, works
     assert cohort.labels.tolist() == expected.labels.tolist()
 
 
-@pytest.mark.parametrize("unit", ["pixels", "microns"])
+@pytest.mark.parametrize("unit", ["pixels", "microns", "level 2", "y before x"])
 def test_ready_features_from_another_tool(copy, suite_on, workspace, unit):
     for path in copy.glob("features/*.h5"):
         with h5py.File(path) as file:
             features, coords = file["features"][()], file["coords"][()]
         with h5py.File(path, "w") as file:
             file["features"] = features[::-1]
-            file["coords"] = coords[::-1] * (1 if unit == "pixels" else 0.25)
+            file["coords"] = {
+                "microns": coords * 0.25,
+                "level 2": coords // 4,
+                "y before x": coords[:, ::-1],
+            }.get(unit, coords)[::-1]
     cohort = suite_on("camelyon16", copy).cohort(workspace)
     if unit == "pixels":
         assert tile_labels(cohort)["test_001"] == [1, 0, 0]
@@ -182,6 +186,12 @@ def test_from_slides_to_leaderboard_and_heatmaps(download, tmp_path, suite_on, n
         label, component = divmod(int(tile["properties"]["measurements"]["prototype"]), 5)
         name = f"{('normal', 'tumor')[label]} {component + 1}"
         assert tile["properties"]["classification"]["name"] == name
+    for name in ("test_001.geojson", "test_001.png"):
+        mine = tmp_path / "maps" / name
+        mine.write_text("my own")
+        assert main([*command, "instance-max"]) == 1
+        assert mine.read_text() == "my own"
+        mine.unlink()
     assert main([*command, "mean"]) == 2
     assert "no tile scores" in capsys.readouterr().err
 

@@ -1,5 +1,7 @@
+import shutil
 from collections import Counter
 
+import h5py
 import numpy as np
 import pytest
 
@@ -79,10 +81,40 @@ def test_near_duplicates_stay_in_one_part(download, tmp_path, suite_on, workspac
         read_groups(table, ["k00"])
 
 
-def test_a_wrong_score_is_refused(tmp_path):
-    (tmp_path / "t.csv").write_text("image_id,data_provider,gleason_score\na,radboud,7\n")
-    with pytest.raises(InputError, match="row 2: '7' is not a Gleason score"):
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("a,radboud,7", "row 2: '7' is not a Gleason score"),
+        ("a,radbout,3+4", "row 2: 'radbout' is not radboud"),
+        (",radboud,3+4", "row 2, names no slide"),
+    ],
+)
+def test_a_wrong_row_is_refused(tmp_path, row, words):
+    (tmp_path / "t.csv").write_text(f"image_id,data_provider,gleason_score\n{row}\n")
+    with pytest.raises(InputError, match=words):
         read_labels(tmp_path / "t.csv", 3)
+
+
+def test_retyped_tables_lose_no_slide_and_part_no_group(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("image_id;data_provider;isup_grade;gleason_score\na;Radboud;0.0;Negative")
+    assert read_labels(path, 3) == [{"slide_id": "a", "label": "other"}]
+    assert read_labels(path, None) == [{"slide_id": "a", "label": "0", "site": "radboud"}]
+    path.write_text("image_id,group_id\na,1\nb,1.0")
+    assert read_groups(path, ["a", "b", "c"]) == {"a": "a", "b": "a", "c": "c"}
+    with pytest.raises(InputError, match="'b' is not 'B'"):
+        read_groups(path, ["a", "B"])
+
+
+def test_tiles_on_other_axes_get_no_labels(download, tmp_path, suite_on, workspace):
+    suite_on("panda-g3", download).cohort(workspace)
+    features = shutil.copytree(download / "features", tmp_path / "swapped")
+    for path in features.glob("*.h5"):
+        with h5py.File(path, "r+") as file:
+            file["coords"][:] = file["coords"][()][:, ::-1]
+    cohort = suite_on("panda-g3", download, features=features).cohort(workspace)
+    assert cohort.store.tile_labels is None
+    assert "masks are not used" in cohort.notes[-1]
 
 
 def test_the_real_tables(real_data):

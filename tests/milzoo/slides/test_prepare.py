@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from bench.cli import main
 from milzoo.data.load import load_slides
 from milzoo.errors import InputError
-from milzoo.slides import encoder
+from milzoo.slides import encoder, provenance
 from milzoo.slides.prepare import find_slides, is_prepared, prepare_slides
 from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
 
@@ -249,3 +249,29 @@ def test_on_a_cluster_each_task_gets_a_chunk(tmp_path, weights, monkeypatch):
         assert main([*command, "--weights", str(weights)]) == 0
     assert chunks == [["a", "b"], ["c", "d"], ["e"]]
     assert len(list(tmp_path.glob("out/*.h5"))) == 5
+
+
+@pytest.mark.parametrize("theirs", ["a.pt", "20x/features_uni/a.h5", "LUAD/a.csv"])
+def test_another_tools_folder_is_not_added_to(tmp_path, settings, theirs):
+    to = tmp_path / "features"
+    (to / theirs).parent.mkdir(parents=True)
+    (to / theirs).write_text("0,1,2")
+    (to / "labels.csv").write_text("slide_id,label")
+    with pytest.raises(InputError, match=f"{theirs} holds features from another tool"):
+        statuses([slide(tmp_path / "a.tif")], to, settings)
+    (to / theirs).unlink()
+    assert statuses([tmp_path / "a.tif"], to, settings) == {"a": "done"}
+
+
+def test_a_respelt_id_in_the_mpp_table_is_refused(tmp_path, settings):
+    (tmp_path / "mpp.csv").write_text("slide_id,mpp\n7,0.5")
+    listed = settings.model_copy(update={"mpp_table": tmp_path / "mpp.csv"})
+    with pytest.raises(InputError, match="'7' is not '007'"):
+        statuses([slide(tmp_path / "007.tif")], tmp_path / "features", listed)
+
+
+def test_features_of_an_older_format_are_not_reused(tmp_path, settings, monkeypatch):
+    statuses([slide(tmp_path / "a.tif")], tmp_path / "features", settings)
+    monkeypatch.setattr(provenance, "FORMAT", 2)
+    with pytest.raises(InputError, match="format 1, not 2"):
+        is_prepared("a", tmp_path / "features", settings)

@@ -1,6 +1,7 @@
 import pickle
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,6 +101,29 @@ def test_dsmils_features(tmp_path, workspace, layout):
         (folder / f"{project}.csv").write_text("\n".join(["0,label", *rows]))
     cohort = tcga.load(tcga.Options(), folder, workspace)
     assert (classes(cohort), cohort.store.width) == (names, 3)
+
+
+def test_project_folders_under_a_relative_data_folder(workspace):
+    for name, project in TUMOURS.items():
+        (home := Path("data/features", project)).mkdir(parents=True, exist_ok=True)
+        np.save(home / f"{name.replace('DX1', 'DX12')}.npy", np.random.default_rng().random((2, 3)))
+    cohort = tcga.load(tcga.Options(diagnostic_only=True), Path("data"), workspace)
+    assert list(classes(cohort).values()) == list(TUMOURS.values())
+
+
+def test_a_table_of_other_projects_is_refused_before_embedding(download, suite_on, workspace):
+    rows = [f"{name},{project}" for name, project in SLIDES.items()]
+    (download / "labels.csv").write_text("\n".join(["slide_id,label", *rows]))
+    with pytest.raises(InputError, match="has slides of BRCA"):
+        suite_on("tcga-nsclc", download).cohort(workspace)
+    assert not (download / "features").exists()
+
+
+def test_a_retyped_sample_sheet(tmp_path):
+    names = list(TUMOURS)[:2]
+    sheet = f"File Name,Project ID\n{names[0]}.svs,tcga-luad\n{names[1]}.svs,"
+    (tmp_path / "gdc_sample_sheet.csv").write_text(sheet)
+    assert find_projects(tmp_path, dict.fromkeys(names, tmp_path / "x")) == {names[0]: "LUAD"}
 
 
 def test_projects_that_are_missing_or_disagree(download, tmp_path, workspace):
