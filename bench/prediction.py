@@ -21,6 +21,7 @@ from bench.records import Records
 from milzoo.data.load import Slides, load_slides
 from milzoo.errors import InputError, counted, some, unknown
 from milzoo.files import write_file
+from milzoo.layers.pixels import Pixels
 from milzoo.model import Model
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,8 @@ def predict(
     target = hardware.find_devices(device)[0]
     loaded = [load_model(path) for path in _weights(board, entrant, repeat, fold)]
     models, blueprint = [model.to(target) for model, _ in loaded], loaded[0][1]
+    if any(isinstance(layer, Pixels) for layer in models[0].modules()):
+        raise InputError(f"{board.folder} was trained on pixels, so it cannot take feature files.")
     cache = store_cache(board.folder.parent.parent)
     own_pitch = board.info.cohort.own_pitch
     slides = load_slides(Path(features), cache, blueprint.pitch, own_pitch=own_pitch, drop=drop)

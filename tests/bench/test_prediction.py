@@ -59,3 +59,10 @@ def test_what_cannot_be_predicted_is_refused(tmp_path, trained):
         weights.write_bytes(weights.read_bytes()[:-1] + b"?")
     with pytest.raises(InputError, match="missing or damaged"):
         bench.predict(result.folder, "flow-mil", bare)
+
+
+def test_a_model_of_pixels_does_not_take_features(tmp_path):
+    patches = list(np.random.default_rng(0).uniform(0, 255, (12, 2, 27 * 27 * 3)))
+    suite = bench.Suite.from_bags(patches, [0, 1] * 6).updated(QUICK | {"model.embedder": "nuclei"})
+    with pytest.raises(InputError, match="trained on pixels"):
+        bench.predict(run(tmp_path, suite=suite).folder, "mean", tmp_path)
