@@ -158,7 +158,7 @@ def resolve_splits(
         findings.notes.append(
             "The given splits share patients between parts. Their slides were left out of train, "
             "or of val if they are tested; the test parts are as given. This concerns "
-            f"{counted(len(withheld), 'slide')} in one split or more: {some(sorted(withheld), 20)}."
+            f"{counted(len(withheld), 'slide')} in one split or more: {some(sorted(withheld), 3)}."
         )
     return tuple(splits)
 
