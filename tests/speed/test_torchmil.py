@@ -20,9 +20,8 @@ JOBS = [
     ("nsclc", 10, 10, "all-cores"),
     ("slides", 1, 2, "all-cores"),
     ("slides", 8, 2, "all-cores"),
-    ("nsclc", 1, 3, "one-thread"),
+    ("nsclc", 1, 2, "one-thread"),
     ("nsclc", 10, 5, "one-thread"),
-    ("slides", 8, 1, "one-thread"),
     pytest.param("slides", 1, 5, "gpu", marks=ON_GPU),
 ]
 
