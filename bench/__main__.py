@@ -1,6 +1,12 @@
+import gc
 import sys
 
 from bench.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # Importing torch makes a million objects that live to the end. Searching them for garbage,
+    # often on the way up and once more on the way out, would add a second to each command.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

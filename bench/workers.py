@@ -65,5 +65,7 @@ def _serve(parent: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    gc.disable()
     import_module("bench.trial")
     gc.freeze()  # Spare every later collection the million objects that the imports made.
+    gc.enable()
