@@ -51,6 +51,8 @@ def enter(experiment: Experiment, entries: Entries, folder: Path) -> Board:
         old = Board.read(folder)
         info.rows, info.sweeps = old.info.rows, old.info.sweeps
         info.plugins = list(dict.fromkeys(old.info.plugins + info.plugins))
+        # The features are the same, so what was said of them before still holds.
+        info.cohort.encoder = info.cohort.encoder or old.info.cohort.encoder
         board.test_set = old.test_set
         # A failure on this machine does not erase a result that the same trial gave before.
         kept = old.trials[(old.trials.status == "ok") & old.trials.key.isin(_failed(records))]

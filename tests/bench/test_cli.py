@@ -100,6 +100,8 @@ def test_a_boards_command_repeats_it(tmp_path, capsys, performed):
     )
     assert len(performed) == 4
     assert Board.read(board.folder).info == board.info
+    assert bench(f"run {OWN} {QUICK} --poolers max --name 'my study' --positive-class normal") == 0
+    assert Board.read(board.folder).info.cohort.encoder == "2024"
 
 
 def test_a_suite_file_finds_its_data_beside_it(tmp_path, monkeypatch):
