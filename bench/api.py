@@ -48,9 +48,8 @@ def run(
         suite = _suite(suite, settings)
         entrants = _entrants(suite, poolers, plugins)
         experiment = Experiment.prepare(suite, executor, Path(out), name, tune)
-        entries = Entries(plugins=[*map(str, plugins)], skipped=_obstacles(experiment, entrants))
-        able = [entrant for entrant in entrants if entrant.label not in entries.skipped]
-        limits.check_trials(len(experiment.splits) * len(able) * max(tune, 1))
+        able, skipped = _admit(experiment, entrants)
+        entries = Entries(plugins=[*map(str, plugins)], skipped=skipped)
         if tune:
             from bench import tuning
 
@@ -131,10 +130,9 @@ def plan(
     experiment = Experiment.prepare(
         suite, executor or LocalExecutor(), Path(out), name, tune, may_embed=False
     )
-    skipped = _obstacles(experiment, entrants)
-    limits.check_trials(len(experiment.splits) * (len(entrants) - len(skipped)) * max(tune, 1))
+    able, skipped = _admit(experiment, entrants)
     done, to_do, disk = {}, {}, 0
-    for entrant in (entrant for entrant in entrants if entrant.label not in skipped):
+    for entrant in able:
         trials = [experiment.trial(entrant, split) for split in experiment.splits]
         experiment.check(trials)
         done[entrant.label] = len(trials) - len(experiment.missing(trials))
@@ -163,5 +161,11 @@ def _entrants(
     return list(entrants.values())
 
 
-def _obstacles(experiment: Experiment, entrants: Sequence[Entrant]) -> dict[str, str]:
-    return {e.label: reason for e in entrants if (reason := experiment.obstacle(e))}
+def _admit(
+    experiment: Experiment, entrants: Sequence[Entrant]
+) -> tuple[list[Entrant], dict[str, str]]:
+    """Those that can run on the cohort, and why each of the others cannot."""
+    skipped = {e.label: reason for e in entrants if (reason := experiment.obstacle(e))}
+    able = [entrant for entrant in entrants if entrant.label not in skipped]
+    limits.check_trials(len(experiment.splits) * len(able) * max(experiment.tune, 1))
+    return able, skipped

@@ -71,7 +71,7 @@ class Experiment:
         settings = hardware.resolve_precision(suite.file.settings, cohort.store, native_bf16)
         splits = make_splits(cohort, settings)
         experiment = cls(suite, cohort, settings, splits, executor, out, name, tune)
-        known = [m for m in metrics.BAG_METRICS if cohort.ordered or m != "kappa"]
+        known = metrics.applicable(cohort.ordered)
         if experiment.metric not in known:
             raise unknown("metric", experiment.metric, known)
         experiment.free_name()

@@ -138,10 +138,13 @@ def score(metric: str, labels: Indices, probabilities: Floats) -> float:
     return float(weighted(metric, labels, probabilities, np.ones((1, len(labels))))[0])
 
 
+def applicable(ordered: bool) -> list[str]:
+    """The bag metrics of a cohort. Kappa needs classes that are ordered."""
+    return [metric for metric in BAG_METRICS if ordered or metric != "kappa"]
+
+
 def bag_scores(labels: Indices, probabilities: Floats, ordered: bool) -> dict[str, float]:
-    """Every bag metric. Kappa needs classes that are ordered."""
-    metrics = [metric for metric in BAG_METRICS if ordered or metric != "kappa"]
-    return {metric: score(metric, labels, probabilities) for metric in metrics}
+    return {metric: score(metric, labels, probabilities) for metric in applicable(ordered)}
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -62,7 +62,7 @@ class Sweeper:
             search=bool(self.budget),
             importance={name: importance[key] for name, key in keys.items() if key in importance},
         )
-        return facts, self._table(candidates, keys)
+        return facts, self._table(_distinct(candidates), keys)
 
     def _space(self, key: str, values: Sequence[Any] | None) -> BaseDistribution:
         if not self.budget and values is None:
@@ -109,12 +109,6 @@ class Sweeper:
         whole = [c for c in candidates if not c.pruned and all(r.ok for r in c.records)]
         best = min(whole, key=lambda candidate: candidate.loss(self.select), default=None)
         val, frames = f"val_{self.select}", []
-        # TPE may ask for the same values again. Their row is that of their fullest run.
-        rows: dict[str, Candidate] = {}
-        for each in candidates:
-            if str(each.values) not in rows or rows[str(each.values)].pruned:
-                rows[str(each.values)] = each
-        candidates = list(rows.values())
         for candidate in candidates:
             lines = [
                 {"status": r.status, **r.test, val: r.val.get(self.select), **r.diagnostics}
@@ -133,6 +127,15 @@ class Sweeper:
             | {"error": next((r.error for r in candidate.records if not r.ok), "")}
             for candidate, frame in zip(candidates, frames, strict=True)
         )
+
+
+def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """TPE may ask for the same values again. Their row is that of their fullest run."""
+    rows: dict[str, Candidate] = {}
+    for each in candidates:
+        if str(each.values) not in rows or rows[str(each.values)].pruned:
+            rows[str(each.values)] = each
+    return list(rows.values())
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:
