@@ -1,10 +1,10 @@
-"""A hash of the code behind a pooler, so that editing it reruns its trials and no others."""
+"""A hash of a pooler's or an embedder's code, so that an edit reruns its trials and no others."""
 
 import ast
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec, resolve_name
@@ -45,6 +45,14 @@ def source_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
     return _digests[cls, texts]
 
 
+@cache
+def module_digest(module: str) -> str:
+    """Covers one of the project's modules, and those that it imports."""
+    path = _own_module(module, "milzoo")
+    assert path is not None
+    return digest({name: code.text for name, _, code in _reachable(module, path)})
+
+
 def edited_files(cls: type[Pooler]) -> list[Path]:
     """Those of a pooler's files that have changed since this process imported it."""
     origin = origins[cls]
@@ -54,18 +62,14 @@ def edited_files(cls: type[Pooler]) -> list[Path]:
 
 def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], list[type[Pooler]]]:
     """The code of each module that `cls` rests on, and the poolers that it may build by name."""
-    file, named = _file(cls), []
-    if file is None:  # A notebook's or a closure's code lives in memory alone.
-        sources = {"": checksum(cloudpickle.dumps(cls))}
-        pending = [("milzoo", Path(milzoo.__file__))]
-    else:
-        sources, pending = {}, [(cls.__module__, file)]
-    while pending:
-        module, path = pending.pop()
-        if module in sources:
-            continue
+    sources, named = {}, []
+    if file := _file(cls):
+        modules = _reachable(cls.__module__, file, cls.__qualname__)
+    else:  # A notebook's or a closure's code lives in memory alone.
+        sources[""] = checksum(cloudpickle.dumps(cls))
+        modules = _reachable("milzoo", Path(milzoo.__file__))
+    for module, path, code in modules:
         _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
-        code = _read(path, stamp(path), cls.__qualname__ if path == file else None)
         sources[module] = code.text
         if module == "__main__":  # A script may set its globals anew before each run.
             values = map(vars(sys.modules[module]).get, code.globals)
@@ -73,12 +77,26 @@ def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], l
         if code.creates:
             names = (text.partition(":")[0] for text in [*code.strings, *texts])
             named += [pooler_class(name) for name in names if name in list_poolers()]
+    return sources, named
+
+
+def _reachable(
+    start: str, file: Path, pooler: str | None = None
+) -> Iterator[tuple[str, Path, "_Code"]]:
+    """A module, perhaps the home of `pooler`, and those of its own that it imports, each once."""
+    pending, seen = [(start, file)], set()
+    while pending:
+        module, path = pending.pop()
+        if module in seen:
+            continue
+        seen.add(module)
+        code = _read(path, stamp(path), pooler if path == file else None)
+        yield module, path, code
         package = module if path.name == "__init__.py" else module.rpartition(".")[0]
         for name in (name for name in code.imports if package or not name.startswith(".")):
             name = resolve_name(name, package)
-            if found := _own_module(name, cls.__module__.partition(".")[0]):
+            if found := _own_module(name, start.partition(".")[0]):
                 pending.append((name, found))
-    return sources, named
 
 
 def _file(cls: type[Pooler]) -> Path | None:

@@ -18,10 +18,11 @@ from bench.inference import Inference
 from bench.models import Blueprint, build_model, dump_model
 from bench.records import Record, Records, TileMap
 from bench.settings import Settings
-from bench.sources import is_importable, source_digest
+from bench.sources import is_importable, module_digest, source_digest
 from bench.splits import Split
 from bench.training import Stream, Trainer
 from milzoo.data.cohort import Cohort
+from milzoo.embedders import embedder_module
 from milzoo.model import Model
 from milzoo.options import parse_spec
 
@@ -47,15 +48,17 @@ class Trial:
     def key(self) -> str:
         """Equal keys promise equal scores. Of the split settings, only their outcome counts."""
         pooler = self.entrant
+        embedder, embedder_options = parse_spec(self.settings.model.embedder)
         return digest(
             training.VERSION,
             self.data,
             self.split.digest,
             self.settings.model_dump(exclude={"split", "seed"}),
             [pooler.name, pooler.options, pooler.shuffle_coords, pooler.source],
+            module_digest(embedder_module(embedder)),
             self.device,
             *named_files(pooler.options),
-            *named_files(parse_spec(self.settings.model.embedder)[1]),
+            *named_files(embedder_options),
         )
 
     def disk(self) -> int:

@@ -31,10 +31,14 @@ class Embedder(nn.Module):
         """Learn the input's scale from each column's moments over the training part."""
 
 
-def create_embedder(spec: str, in_features: int, widths: Sequence[int], dropout: float) -> Embedder:
-    name, options = parse_spec(spec)
+def embedder_module(name: str) -> str:
     names = [module.name for module in pkgutil.iter_modules(__path__)]
     if name not in names:
         raise unknown("model.embedder", name, names)
-    cls: type[Embedder] = import_module(f"{__name__}.{name}").EMBEDDER
+    return f"{__name__}.{name}"
+
+
+def create_embedder(spec: str, in_features: int, widths: Sequence[int], dropout: float) -> Embedder:
+    name, options = parse_spec(spec)
+    cls: type[Embedder] = import_module(embedder_module(name)).EMBEDDER
     return cls(in_features, widths, dropout, **resolve_options(name, cls, options, given_first=3))
