@@ -51,14 +51,15 @@ def epoch_order(
 
 
 def draw(
-    store: FeatureStore, bags: Indices, tiles: int, random: np.random.Generator
+    store: FeatureStore, bags: Indices, tiles: int, random: np.random.Generator, most: int = 0
 ) -> Iterator[Draw]:
-    """Up to `tiles` different tiles of each bag (0 is all), in passes of a bounded size.
+    """Up to `tiles` different tiles of each bag (0 is all), in passes of `most` tiles.
 
+    By default a pass is as large as memory safely allows.
     Crops are always `tiles` many: a small slide gives several from each tile.
     """
     crops = store if isinstance(store, CropStore) else None
-    most = MAX_CROP_VALUES // store.width if crops else MAX_TILES
+    most = most or (MAX_CROP_VALUES // store.width if crops else MAX_TILES)
 
     def finished(bags: Indices, rows: list[Indices]) -> Draw:
         if crops is None:

@@ -1,7 +1,7 @@
 """Applying a finished run's models to new slides."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from bench import hardware, markup
-from bench.batches import Draw, Loader
+from bench.batches import Draw, Loader, draw
 from bench.entrants import Entrant
 from bench.experiment import store_cache
-from bench.inference import infer
+from bench.inference import Inference, infer
 from bench.leaderboard.board import Board, find_board
 from bench.models import load_model
 from bench.plugins import load_plugin
@@ -22,7 +22,9 @@ from milzoo.data.load import Slides, load_slides
 from milzoo.errors import InputError, counted, some, unknown
 from milzoo.files import write_file
 from milzoo.layers.pixels import Pixels
-from milzoo.model import Model
+
+_PASS_TILES = 4096
+"""Small slides go through a model together, as many as stay in a CPU's cache."""
 
 log = logging.getLogger(__name__)
 
@@ -84,16 +86,14 @@ def predict(
     _check(slides, board, entrant, blueprint.in_features, features)
 
     loader, classes = Loader(slides.store, target), blueprint.classes
-    probabilities, tiles = [], {}
+    bags, probabilities, tiles = np.arange(len(slides.ids)), [], dict[str, pd.DataFrame]()
     with hardware.repeatable(target, torch.get_num_threads()):
-        for bag, slide in enumerate(slides.ids):
-            mean, columns = _predict_bag(models, loader, bag, classes)
-            probabilities.append(mean)
-            if columns:
-                placement = slides.placement(slide)
-                place = dict(zip("xy", placement.coords.T, strict=True)) if placement else {}
-                tiles[slide] = pd.DataFrame(place | columns)
-    table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes])
+        for each in draw(slides.store, bags, 0, np.random.default_rng(0), _PASS_TILES):
+            outputs = [infer(model, loader, [each], "fp32", tile_scores=True) for model in models]
+            probabilities.append(np.mean([output.probabilities for output in outputs], axis=0))
+            if columns := _tile_columns(outputs, classes):
+                tiles |= _by_slide(columns, each, slides)
+    table = pd.DataFrame(np.vstack(probabilities), columns=[f"p_{name}" for name in classes])
     table.insert(0, "prediction", np.array(classes)[table.to_numpy().argmax(1)])
     table.insert(0, "slide", slides.ids)
     return Prediction(table, tiles, slides)
@@ -143,17 +143,22 @@ def _check(slides: Slides, board: Board, entrant: Entrant, width: int, folder: s
             )
 
 
-def _predict_bag(
-    models: Sequence[Model], loader: Loader, bag: int, classes: Sequence[str]
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    rows = np.arange(*loader.store.offsets[bag : bag + 2])
-    whole = [Draw(np.array([bag]), [rows])]
-    outputs = [infer(model, loader, whole, "fp32", tile_scores=True) for model in models]
-    columns = {}
-    if scored := [output.scores for output in outputs if output.scores is not None]:
-        scores = np.mean(scored, axis=0)
-        names = ["score"] if scores.ndim == 1 else [f"score_{name}" for name in classes]
-        columns = dict(zip(names, scores.reshape(len(rows), -1).T, strict=True))
-        # Two models number their prototypes differently, so these cannot be averaged.
-        columns |= outputs[0].tile_extras if len(models) == 1 else {}
-    return np.mean([output.probabilities[0] for output in outputs], axis=0), columns
+def _tile_columns(outputs: Sequence[Inference], classes: Sequence[str]) -> dict[str, np.ndarray]:
+    scored = [output.scores for output in outputs if output.scores is not None]
+    if not scored:
+        return {}
+    scores = np.mean(scored, axis=0)
+    names = ["score"] if scores.ndim == 1 else [f"score_{name}" for name in classes]
+    columns = dict(zip(names, scores.reshape(len(scores), -1).T, strict=True))
+    # Two models number their prototypes differently, so these cannot be averaged.
+    return columns | (outputs[0].tile_extras if len(outputs) == 1 else {})
+
+
+def _by_slide(
+    columns: Mapping[str, np.ndarray], each: Draw, slides: Slides
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    for bag, rows in zip(each.bags, each.rows, strict=True):
+        placement = slides.placement(slides.ids[bag])
+        place = dict(zip("xy", placement.coords.T, strict=True)) if placement else {}
+        own = {name: column[rows - each.rows[0][0]] for name, column in columns.items()}
+        yield slides.ids[bag], pd.DataFrame(place | own)

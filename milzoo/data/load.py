@@ -111,11 +111,12 @@ class Slides:
     notes: tuple[str, ...]
     files: Mapping[str, SlideFiles]
     steps: Mapping[str, float]
+    with_coords: frozenset[str]
 
     def placement(self, slide: str) -> Placement | None:
         """Read a slide's own coordinates again. `None` if it has none."""
-        read = shaped(read_slide(self.files[slide]))
-        if read.coords is None:
+        read = shaped(read_slide(self.files[slide])) if slide in self.with_coords else None
+        if read is None or read.coords is None:
             return None
         return Placement(read.coords, read.tile, self.steps.get(slide), read.centred)
 
@@ -152,7 +153,8 @@ def load_slides(
     packer = Packer(surveys, partial(_read_unchanged, files), cache, owner, own_pitch, pitch)
     steps, notes = packer.steps(ids)
     store = packer.store([[slide] for slide in ids], steps)
-    return Slides(tuple(ids), store, encoder, (*findings.notes, *notes), files, steps)
+    with_coords = frozenset(slide for slide in ids if surveys[slide].has_coords)
+    return Slides(tuple(ids), store, encoder, (*findings.notes, *notes), files, steps, with_coords)
 
 
 def cohort_from_arrays(

@@ -44,6 +44,16 @@ def test_tile_scores_stand_beside_the_files_own_coordinates(tmp_path, trained, c
     assert "The run trained on 32 slides" in caplog.text
 
 
+def test_a_slides_scores_do_not_depend_on_those_beside_it(tmp_path, trained, monkeypatch):
+    def predict(pass_tiles):
+        monkeypatch.setattr("bench.prediction._PASS_TILES", pass_tiles)
+        return bench.predict(trained[1].folder, "flow-mil", tmp_path / "clam", fold=0, device="cpu")
+
+    alone, together = predict(1), predict(5 * len(trained[0][0].features))
+    pd.testing.assert_frame_equal(alone.slides, together.slides, atol=1e-5)
+    pd.testing.assert_frame_equal(pd.concat(alone.tiles), pd.concat(together.tiles), atol=1e-4)
+
+
 def test_what_cannot_be_predicted_is_refused(tmp_path, trained):
     slides, result = trained
     narrow = formats.npz(tmp_path / "narrow", formats.make_slides(width=5))
