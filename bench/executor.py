@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -96,6 +97,7 @@ class LocalExecutor:
                 patient = trial in put_off
                 future = worker.submit(perform_once, trial, records, devices[worker], patient)
                 running[future] = worker, trial
+            import_module("bench.report.page")  # It takes seconds, and this process is idle now.
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, trial = running.pop(future)
                 idle.append(worker)

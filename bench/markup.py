@@ -1,9 +1,13 @@
 """Tables of plain text, and their forms in Markdown, LaTeX and CSV. Users' text stays text."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

@@ -82,7 +82,10 @@ def max(values: Tensor, bags: Bags) -> Tensor:
 def _shifted_exp(values: Tensor, bags: Bags) -> tuple[Tensor, Tensor]:
     """`exp(values - peak)` and each bag's `peak`, which keeps the exponential in range."""
     values = _wide(values)
-    peak = torch.segment_reduce(values.detach(), "max", offsets=bags.offsets, unsafe=True)
+    if values.ndim == 1:
+        peak = torch.segment_reduce(values.detach(), "max", offsets=bags.offsets, unsafe=True)
+    else:  # `segment_reduce` would walk down one column at a time.
+        peak = torch.stack([bag.amax(0) for bag in _split(values.detach(), bags)])
     return (values - spread(peak, bags)).exp(), peak
 
 

@@ -81,7 +81,8 @@ def _pooling(filters: int) -> Callable[..., None]:
             for y in range(pooled.shape[1]):
                 for x in range(pooled.shape[2]):
                     for f in range(filters):
-                        best, winner = np.float32(0), np.uint8(_NO_WINNER)
+                        best = np.float32(0)
+                        winner = np.uint8(_NO_WINNER)
                         for corner in range(4):
                             value = maps[image, 2 * y + corner // 2, 2 * x + corner % 2, f]
                             if not value <= best:  # Unlike `>`, this keeps a diverged filter's NaN.

@@ -47,7 +47,8 @@ class SubmanifoldConv(nn.Module):
         if not any(counts):
             return out
         site, neighbour = grid.pairs
-        products = map(F.linear, x.index_select(0, neighbour).split(counts), weights)
+        # A sparse gradient is added to the centre's in place, where a dense one is as large as x.
+        products = map(F.linear, F.embedding(neighbour, x, sparse=True).split(counts), weights)
         return out.index_add_(0, site, torch.cat(list(products)))
 
 
