@@ -21,11 +21,13 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def python():
-    """Run a new interpreter on all cores, or on `threads`, and return what it prints."""
+    """Run a new interpreter on all cores, or on the first `threads`, and return what it prints."""
 
     def run(*arguments, threads=None):
         environment = os.environ | {"OMP_NUM_THREADS": str(threads or os.cpu_count())}
-        command = [sys.executable, *map(str, arguments)]
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
+        pin = ["taskset", "--cpu-list", f"0-{threads - 1}"] if threads else []
+        command = [*pin, sys.executable, *map(str, arguments)]
         return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
 
     return run
@@ -33,7 +35,10 @@ def python():
 
 @pytest.fixture(scope="session")
 def slide_size(tmp_path_factory):
-    """`slide_size(n)`: a prepared folder of n made-up bags, of about 5,000 tiles x 1,024."""
+    """`slide_size(n)`: a prepared folder of n made-up bags, of about 5,000 tiles x 1,024.
+
+    Each slide has a tint of its own, without which every model would get every slide right.
+    """
 
     def make(count):
         folder = tmp_path_factory.getbasetemp() / f"slides-{count}"
@@ -42,7 +47,8 @@ def slide_size(tmp_path_factory):
             sizes = np.random.default_rng(0).lognormal(0, 0.5, count)
             lines = ["slide_id,label"]
             for number, size in enumerate((5000 * sizes / sizes.mean()).astype(int)):
-                tiles = torch.randn(size, 1024, generator=torch.Generator().manual_seed(number))
+                draws = torch.randn(size + 1, 1024, generator=torch.Generator().manual_seed(number))
+                tiles = draws[1:] + 0.04 * draws[0]
                 tiles[: size // 20, :64] += number % 2
                 torch.save(tiles.half(), folder / "features" / f"s{number}.pt")
                 lines.append(f"s{number},{number % 2}")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bench
+from bench.cli import main
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource
 from tests import formats
@@ -57,6 +58,32 @@ def test_entry_point(benchmark, finished, name):
         "predict": lambda: bench.predict("tcga-nsclc", "attention", data / "features", out=out),
     }
     benchmark.pedantic(calls[name], rounds=2)
+
+
+@pytest.fixture(scope="module")
+def large(slide_size, tmp_path_factory):
+    """The flags of a short run on 20 slide-size bags, which is then finished."""
+    data, out = slide_size(20), tmp_path_factory.mktemp("large")
+    flags = (
+        f"--features {data}/features --labels {data}/labels.csv --name large --out {out} "
+        "--set train.epochs=1 split.repeats=1"
+    )
+    assert main(f"run --poolers attention {flags}".split()) == 0
+    return {"flags": flags, "data": data, "out": out}
+
+
+LARGE = {
+    "run again": "run --poolers attention {flags}",
+    "sweep, 10 new trials": "sweep --pooler attention --param hidden=32,64 {flags}",
+    "predict": "predict --run large --pooler attention --features {data}/features "
+    "--to {out}/new --out {out}",
+}
+
+
+@pytest.mark.benchmark(group="commands, on slide-size bags")
+@pytest.mark.parametrize("name", LARGE)
+def test_command_on_large_bags(benchmark, python, large, name):
+    benchmark.pedantic(python, ("-m", "bench", *LARGE[name].format(**large).split()))
 
 
 @pytest.mark.benchmark(group="demo")

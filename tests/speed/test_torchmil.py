@@ -22,6 +22,7 @@ JOBS = [
     ("slides", 8, 2, "all-cores"),
     ("nsclc", 1, 2, "one-thread"),
     ("nsclc", 10, 5, "one-thread"),
+    ("slides", 1, 1, "one-thread"),
     pytest.param("slides", 1, 5, "gpu", marks=ON_GPU),
 ]
 
@@ -52,6 +53,7 @@ def test_job(benchmark, python, real_data, slide_size, tmp_path, cohort, batch, 
     seconds, ours = perf_counter() - start, benchmark.stats["mean"]
 
     figures = {"milzoo": ours, "torchmil": seconds, "ratio": seconds / ours}
+    figures["milzoo_training"] = trials.train_seconds.sum()
     figures |= {"milzoo_auc": trials.auc.mean(), "torchmil_auc": np.mean([*map(float, theirs)])}
     benchmark.extra_info |= figures
     print(f"\n{benchmark.name}:", *(f"{name} {value:.3f}" for name, value in figures.items()))
