@@ -44,7 +44,14 @@ def test_command(benchmark, python, finished, name):
     settings = " ".join(f"{key}={value}" for key, value in QUICK.items())
     suite = f"--suite tcga-nsclc --data {data} --out {out} --set {settings}"
     words = COMMANDS[name].format(suite=suite, data=data, out=out).split()
-    benchmark.pedantic(python, ("-m", "bench", *words), rounds=2)
+    benchmark.pedantic(python, ("-m", "bench", *words), rounds=3, warmup_rounds=1)
+
+
+@pytest.mark.benchmark(group="commands, on tcga-nsclc")
+def test_importing_torch(benchmark, python):
+    """The floor under every command but `--help`."""
+    code = "import gc, os; gc.disable(); import torch; os._exit(0)"
+    benchmark.pedantic(python, ("-c", code), rounds=5)
 
 
 @pytest.mark.benchmark(group="Python, on tcga-nsclc")

@@ -103,7 +103,7 @@ def test_against_the_plain_formula(race, monkeypatch, name, shape):
         ]
         sum(v.sum() for each in outputs for k, v in each.items() if k != "scores").backward()
 
-    race(training(pooler, bags), bag_by_bag, rounds=3)
+    race(training(pooler, bags), bag_by_bag, rounds=3 if shape == "slide" else 30)
 
 
 @pytest.mark.parametrize("name", ["clam", "dsmil", "transmil"])
@@ -165,4 +165,4 @@ def test_sparseconvmil_against_spconv(race, real_data, monkeypatch, sampled):
             milzoo.segment.mean(out, bags).sum().backward()
             bags.features.grad = None
 
-    race(lambda: [step() for step in steps], theirs)
+    race(lambda: [step() for step in steps], theirs, rounds=30 if sampled else 5)

@@ -33,6 +33,14 @@ def pooler_step(name):
     return training(milzoo.create_pooler(name, 512, 2), make_bags(*SHAPES["slide"]))
 
 
+def scattered_step():
+    """Ten slides of 3,200 tiles, with 200 sampled from each."""
+    cells = [torch.randperm(3200)[:200] for _ in range(10)]
+    coords = [torch.stack([cell // 64, cell % 64], 1) for cell in cells]
+    bags = milzoo.Bags.from_list(torch.randn(10, 200, 512).unbind(), coords, pitch=1)
+    return training(milzoo.create_pooler("sparseconvmil", 512, 2), bags)
+
+
 STEPS = {
     "gated-attention, 1 x 44 x 192": lambda: whole_step([44], 192, 128),
     "gated-attention, 10 x 44 x 192": lambda: whole_step([44] * 10, 192, 128),
@@ -40,6 +48,7 @@ STEPS = {
     "clam": lambda: pooler_step("clam"),
     "transmil": lambda: pooler_step("transmil"),
     "sparseconvmil": lambda: pooler_step("sparseconvmil"),
+    "sparseconvmil, 10 x 200": scattered_step,
 }
 
 
@@ -47,9 +56,9 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_profile(benchmark, name):
     step = STEPS[name]()
-    benchmark.pedantic(step, rounds=3, warmup_rounds=2)
-    mean = benchmark.stats["median"]
-    rounds = max(2, int(1 / mean))
+    rounds = 2 if name == "transmil" else 10
+    benchmark.pedantic(step, rounds=rounds, warmup_rounds=2)
+    mean = benchmark.stats["mean"]
     with torch.profiler.profile() as profile:
         for _ in range(rounds):
             step()
