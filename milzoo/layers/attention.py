@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from milzoo.layers.linear import Linear
+
 
 class AttentionScores(nn.Module):
     """Attention logits: (tiles, in_features) -> (tiles, heads).
@@ -15,8 +17,8 @@ class AttentionScores(nn.Module):
 
     def __init__(self, in_features: int, hidden: int, gated: bool = False, heads: int = 1):
         super().__init__()
-        self.v = nn.Linear(in_features, hidden)
-        self.u = nn.Linear(in_features, hidden) if gated else None
+        self.v = Linear(in_features, hidden)
+        self.u = Linear(in_features, hidden) if gated else None
         self.w = nn.Linear(hidden, heads)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -19,6 +19,9 @@ from torch.nn import functional as F
 _NO_WINNER = 4
 """The corners of a pooled cell are 0 to 3, in reading order."""
 
+_CACHE_LINE = 16
+"""In floats. Filters are padded to whole lines, since a vector that straddles two loads slowly."""
+
 _compiled = numba.njit(fastmath={"contract"}, error_model="numpy")
 
 
@@ -53,17 +56,18 @@ class _Sparse(torch.autograd.Function):
         images, weight, winners = ctx.saved_tensors
         filters, channels, kernel, _ = weight.shape
         wanted = ctx.needs_input_grad[0]
-        to_images, to_weight = (
-            torch.zeros_like(each, memory_format=torch.channels_last) for each in (images, weight)
-        )
-        to_bias = weight.new_zeros(filters)
-        _backpropagation(channels, kernel, wanted)(
+        to_images = torch.zeros_like(images, memory_format=torch.channels_last)
+        size = weight[0].numel()
+        flat = F.pad(weight.permute(0, 2, 3, 1).flatten(1), (0, -size % _CACHE_LINE))
+        to_flat, to_bias = torch.zeros_like(flat), weight.new_zeros(filters)
+        _backpropagation(channels, kernel, flat.shape[1], wanted)(
             *(_channels_last(each).reshape(*each.shape[::2], -1) for each in (images, to_images)),
-            *(_channels_last(each).reshape(filters, -1) for each in (weight, to_weight)),
-            to_bias.numpy(),
+            *(each.numpy() for each in (flat, to_flat, to_bias)),
+            *flat.new_zeros(2, 4, flat.shape[1]).numpy(),
             _channels_last(gradient),
             winners.numpy(),
         )
+        to_weight = to_flat[:, :size].reshape(filters, kernel, kernel, channels).permute(0, 3, 1, 2)
         return to_images if wanted else None, to_weight.contiguous(), to_bias
 
 
@@ -93,13 +97,14 @@ def _pooling(filters: int) -> Callable[..., None]:
 
 
 @cache
-def _backpropagation(channels: int, kernel: int, reach_images: bool) -> Callable[..., None]:
-    """Images are (images, height, width * channels), and filters are flat.
+def _backpropagation(
+    channels: int, kernel: int, size: int, reach_images: bool
+) -> Callable[..., None]:
+    """Images are (images, height, width * channels), and filters and windows are `size` long.
 
     An unsigned index spares numba its check for a negative one, which stops vectorisation.
     """
     line = kernel * channels
-    size = kernel * line
 
     def backpropagate(
         images: ndarray,
@@ -107,10 +112,11 @@ def _backpropagation(channels: int, kernel: int, reach_images: bool) -> Callable
         weight: ndarray,
         to_weight: ndarray,
         to_bias: ndarray,
+        windows: ndarray,
+        to_windows: ndarray,
         gradient: ndarray,
         winners: ndarray,
     ) -> None:
-        windows, to_windows = np.zeros((4, size), images.dtype), np.zeros((4, size), images.dtype)
         live = np.empty(len(weight), np.uint32)
         for image, y, x in np.ndindex(gradient.shape[:3]):
             for corner in range(4):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from milzoo.layers.linear import linear
 
 
 class Standardise(nn.Module):
@@ -39,9 +40,8 @@ class Dense(nn.Linear):
 
     def forward(self, input: Tensor, generator: torch.Generator | None = None) -> Tensor:
         if not (self.training and self.dropout):
-            return F.linear(input, self.weight, self.bias).relu_()
-        gain = 1 / (1 - self.dropout)
-        x = torch.addmm(self.bias, input, self.weight.T, beta=gain, alpha=gain)
+            return linear(input, self.weight, self.bias).relu_()
+        x = linear(input, self.weight, self.bias, gain=1 / (1 - self.dropout))
         # One 64-bit draw decides four units. The mask stays out of the graph, because ReLU
         # passes no gradient through the zeros that it leaves.
         draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from milzoo.layers.linear import Linear
+
 
 class Coupling(nn.Module):
     """The scale and shift that one half of the features sets for the other.
@@ -17,9 +19,9 @@ class Coupling(nn.Module):
 
     def __init__(self, kept: int, changed: int, hidden: int):
         super().__init__()
-        self.hidden = nn.Linear(kept, hidden)
-        self.scale = nn.Linear(hidden, changed)
-        self.shift = nn.Linear(hidden, changed)
+        self.hidden = Linear(kept, hidden)
+        self.scale = Linear(hidden, changed)
+        self.shift = Linear(hidden, changed)
         for parameter in (*self.scale.parameters(), *self.shift.parameters()):
             nn.init.zeros_(parameter)
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from milzoo.layers.linear import Linear
+
 _TAPS = 33
 
 
@@ -24,10 +26,10 @@ class NystromAttention(nn.Module):
     def __init__(self, width: int, heads: int, landmarks: int):
         super().__init__()
         self.heads, self.landmarks = heads, landmarks
-        self.query = nn.Linear(width, width, bias=False)
-        self.key = nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width, bias=False)
-        self.out = nn.Linear(width, width)
+        self.query = Linear(width, width, bias=False)
+        self.key = Linear(width, width, bias=False)
+        self.value = Linear(width, width, bias=False)
+        self.out = Linear(width, width)
         self.filters = nn.Parameter((2 * torch.rand(heads, _TAPS) - 1) / _TAPS**0.5)
 
     def forward(self, x: Tensor, first_only: bool = False) -> Tensor:

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from milzoo import segment
 from milzoo.bags import Bags
+from milzoo.layers.linear import Linear
 from milzoo.pooler import Pooled, Pooler
 from milzoo.registry import register_pooler
 
@@ -29,7 +30,7 @@ class DSMIL(Pooler):
         branches = 1 if num_classes == 2 else num_classes
         super().__init__(in_features, num_classes, out_features=branches * in_features)
         self.tile_classifier = nn.Linear(in_features, branches)
-        self.query = nn.Linear(in_features, hidden)
+        self.query = Linear(in_features, hidden)
         self.value = nn.Linear(in_features, in_features)
         self.bag_classifier = nn.Linear(self.out_features, branches)
 

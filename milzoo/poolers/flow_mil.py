@@ -13,6 +13,7 @@ from milzoo.bags import Bags
 from milzoo.errors import InputError
 from milzoo.layers.attention import AttentionScores
 from milzoo.layers.flow import CouplingFlow
+from milzoo.layers.linear import Linear
 from milzoo.layers.mixture import GaussianMixture
 from milzoo.pooler import Pooled, Pooler, Targets
 from milzoo.registry import register_pooler
@@ -192,4 +193,4 @@ class _BatchNorm(nn.BatchNorm1d):
 
 def _projector(width: int, norm: str) -> nn.Module:
     normalise = nn.LayerNorm if norm == "layer" else _BatchNorm
-    return nn.Sequential(nn.Linear(width, width), normalise(width))
+    return nn.Sequential(Linear(width, width), normalise(width))

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.layers.graph import MOST_FEATURE_TILES, Graph, nearest_in_features, nearest_in_space
+from milzoo.layers.linear import Linear
 from milzoo.pooler import Extent, Pooled, Pooler, Targets
 from milzoo.registry import register_pooler
 
@@ -109,7 +110,7 @@ class GraphCNN(Pooler):
 
 def _layer(width: int) -> nn.Sequential:
     """What a graph layer does to the mean of a node's neighbours."""
-    return nn.Sequential(nn.Linear(width, width), nn.LeakyReLU(inplace=True), nn.LayerNorm(width))
+    return nn.Sequential(Linear(width, width), nn.LeakyReLU(inplace=True), nn.LayerNorm(width))
 
 
 def _outer_sum(left: Tensor, right: Tensor, bags: Bags) -> Tensor:
