@@ -1,6 +1,5 @@
 """The nearest-neighbour graph of a batch, and sums over its edges."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,15 +32,13 @@ class Graph:
     @classmethod
     def from_nearest(cls, nearest: Tensor, bags: Bags) -> "Graph":
         """Join each tile to its row of `nearest`, (tiles, k), both ways but within its slide."""
-        # Imported here because it takes seconds, which only a run of this pooler should pay.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            from torch_geometric.utils import degree, to_undirected
-
-        tiles = torch.arange(len(nearest), device=nearest.device)[:, None]
+        count = len(nearest)
+        tiles = torch.arange(count, device=nearest.device)[:, None]
         nearest = nearest.where(bags.slide_index.take(nearest) == bags.slide_index[:, None], tiles)
-        ends = torch.broadcast_tensors(tiles, torch.cat([tiles, nearest], dim=1))
-        tile, neighbour = to_undirected(torch.stack(ends).flatten(1), num_nodes=len(tiles))
-        return cls(neighbour, degree(tile, len(tiles), dtype=torch.long))
+        ends = torch.cat([tiles, nearest], dim=1)
+        # As one number each, edges sort by their first tile, and a mutual pair's twin drops out.
+        edges = torch.cat([tiles * count + ends, ends * count + tiles]).unique()
+        return cls(edges % count, torch.bincount(edges // count))
 
     def sum(self, values: Tensor) -> Tensor:
         """The adjacency matrix times `values`, (tiles, width)."""

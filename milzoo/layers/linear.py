@@ -23,7 +23,7 @@ class Linear(nn.Linear):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gain: float = 1.0) -> Tensor:
     """gain * (x @ weight.T + bias). A gain needs a bias, and a matrix for `x`."""
     if _suits_onednn(x, weight):
-        product = F.linear(x.to_mkldnn(), weight, bias).to_dense()  # type: ignore[attr-defined]
+        product = F.linear(x.to_mkldnn(), weight, bias).to_dense()
         return product if gain == 1 else product.mul_(gain)
     if bias is None or gain == 1:
         return F.linear(x, weight, bias)

@@ -70,7 +70,7 @@ def test_an_installed_package_announces_its_poolers(tmp_path):
     (info / "entry_points.txt").write_text("[milzoo.poolers]\nlab = lab")
     script = (
         f"import sys, milzoo; sys.path.append({str(tmp_path)!r}); print(*milzoo.list_poolers());"
-        "print(*{'bench', 'torch_geometric', 'scipy', 'pandas'} & set(sys.modules))"
+        "print(*{'bench', 'scipy', 'pandas'} & set(sys.modules))"
     )
     poolers, heavy = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert "lab-sum" in poolers.split()

@@ -34,8 +34,6 @@ MEMORY_CAP = 1_500_000_000
 
 
 def watched(work, cap):
-    import torch_geometric  # noqa: F401
-
     import bench.report.page  # noqa: F401
 
     if cap:

@@ -131,4 +131,4 @@ def test_listing_poolers_imports_no_slow_library():
     code = "import sys, milzoo; milzoo.list_poolers(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "milzoo.poolers.graph_cnn" in loaded
-    assert not {"torch_geometric", "scipy", "spconv"} & set(loaded)
+    assert not {"scipy", "spconv"} & set(loaded)
