@@ -74,8 +74,10 @@ class TransMIL(Pooler):
         t = t + self.dropout(self.first(self.norms[0](t)))
         token, tiles = torch.split(t, [1, t.shape[1] - 1], dim=1)
         square = tiles.unflatten(1, (math.isqrt(tiles.shape[1]), -1)).permute(0, 3, 1, 2)
-        square = square + F.conv2d(square, weight, bias, padding=3, groups=self.in_features)
-        t = torch.cat([token, square.flatten(2).mT], dim=1)
+        # On a CPU, this convolution's gradient takes ten times as long in bf16.
+        with torch.autocast(t.device.type, enabled=False):
+            near = F.conv2d(square.to(bias.dtype), weight, bias, padding=3, groups=self.in_features)
+        t = torch.cat([token, (square + near.to(t.dtype)).flatten(2).mT], dim=1)
         update: Tensor = self.dropout(self.second(self.norms[1](t), first_only=True))
         return (token + update).squeeze(1)
 

@@ -1,4 +1,7 @@
-"""Every pooler alone, and some against other implementations. One thread, fp32."""
+"""Every pooler alone, and some against other implementations. One thread.
+
+A precision is that of our side. The other side is always fp32, as its authors ship it.
+"""
 
 import h5py
 import numpy as np
@@ -9,12 +12,18 @@ from torch import nn
 
 import milzoo
 from bench.entrants import Entrant
+from bench.inference import autocast
 from bench.models import build_model
 from bench.optimiser import Optimiser
 from bench.settings import ModelSettings, TrainSettings
+from milzoo.hardware import has_native_bf16
+from milzoo.layers.linear import linear
 from tests.milzoo.poolers import plain
 
 pytestmark = pytest.mark.usefixtures("one_thread")
+
+CPU = torch.device("cpu")
+DTYPES = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if has_native_bf16("cpu") else {})
 
 # Bag sizes and width.
 SHAPES = {
@@ -35,14 +44,15 @@ def make_bags(sizes, width, coords=True):
     )
 
 
-def training(pooler, bags):
+def training(pooler, bags, precision="fp32"):
     labels = torch.ones(len(bags), dtype=torch.long)
-    bags.features.requires_grad_()
+    bags = bags.with_features(bags.features.detach().to(DTYPES[precision]).requires_grad_())
 
     def step():
         fresh = bags.with_features(bags.features)  # Nothing is cached from the step before.
-        pooled = pooler(fresh)
-        losses = pooler.losses(pooled, milzoo.Targets(labels, fresh, 0)).values()
+        with autocast(CPU, precision):
+            pooled = pooler(fresh)
+            losses = pooler.losses(pooled, milzoo.Targets(labels, fresh, 0)).values()
         (
             sum(losses) + (pooled.embedding if pooled.logits is None else pooled.logits).sum()
         ).backward()
@@ -51,39 +61,58 @@ def training(pooler, bags):
     return step
 
 
+def whole_step(sizes, features, width, precision):
+    """Gated attention, from stored features to the optimiser's update."""
+    bags = milzoo.Bags.from_list([torch.randn(size, features).half() for size in sizes])
+    model = build_model(Entrant.parse("gated-attention"), ModelSettings(width=width), features, 2)
+    optimiser = Optimiser(model.parameters(), TrainSettings())
+
+    def step():
+        with autocast(CPU, precision):
+            loss = nn.functional.cross_entropy(model(bags)[0], torch.ones(len(sizes), dtype=int))
+        loss.backward()
+        optimiser.step()
+
+    return step
+
+
 @pytest.mark.parametrize("mode", ["training", "inference"])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "precision"), [("small", "fp32"), ("odd", "fp32"), *(("slide", p) for p in DTYPES)]
+)
 @pytest.mark.parametrize("name", milzoo.list_poolers())
-def test_pooler(benchmark, name, shape, mode):
+def test_pooler(benchmark, name, shape, precision, mode):
     bags = make_bags(*SHAPES[shape])
+    bags = bags.with_features(bags.features.to(DTYPES[precision]))
     pooler = milzoo.create_pooler(name, SHAPES[shape][1], 2).train(mode == "training")
-    step = training(pooler, bags) if mode == "training" else torch.no_grad()(lambda: pooler(bags))
-    benchmark.group = f"{mode}, {shape}"
+
+    def inference():
+        with torch.no_grad(), autocast(CPU, precision):
+            pooler(bags)
+
+    step = training(pooler, bags, precision) if mode == "training" else inference
+    benchmark.group = f"{mode}, {shape}, {precision}"
     benchmark.pedantic(step, rounds=2 if shape == "slide" else 5, warmup_rounds=1)
 
 
-def test_gated_attention_step_against_its_matrix_products(race):
+@pytest.mark.parametrize("precision", DTYPES)
+def test_gated_attention_step_against_its_matrix_products(race, precision):
     """The ratio is the share of the machine's matrix-product rate that a whole step reaches."""
-    bags = milzoo.Bags.from_list([torch.randn(5000, 1024).half()])
-    model = build_model(Entrant.parse("gated-attention"), ModelSettings(width=512), 1024, 2)
-    optimiser = Optimiser(model.parameters(), TrainSettings())
-    x, weight, out = torch.randn(5000, 1024), torch.randn(1024, 512), torch.empty(5000, 512)
-
-    def step():
-        nn.functional.cross_entropy(model(bags)[0], torch.tensor([1])).backward()
-        optimiser.step()
+    x, weight = (torch.randn(rows, 1024, dtype=DTYPES[precision]) for rows in (5000, 512))
 
     def products():
         # As many multiplications: two products for the embedder, and three for the gates.
         for rows in (5000, 5000, 5000 * 3 * 256 // 1024):
-            torch.mm(x[:rows], weight, out=out[:rows])
+            linear(x[:rows], weight)
 
-    race(step, products)
+    race(whole_step([5000], 1024, 512, precision), products, rounds=10)
 
 
-@pytest.mark.parametrize("shape", ["small", "slide"])
+@pytest.mark.parametrize(
+    ("shape", "precision"), [("small", "fp32"), *(("slide", p) for p in DTYPES)]
+)
 @pytest.mark.parametrize("name", ["flow-mil", "graph-cnn"])
-def test_against_the_plain_formula(race, monkeypatch, name, shape):
+def test_against_the_plain_formula(race, monkeypatch, name, shape, precision):
     def adjacency(bag, k, spatial):
         points = bag.coords if spatial else bag.x.detach()
         nearest = torch.cdist(points, points).topk(k + 1, largest=False).indices
@@ -103,11 +132,13 @@ def test_against_the_plain_formula(race, monkeypatch, name, shape):
         ]
         sum(v.sum() for each in outputs for k, v in each.items() if k != "scores").backward()
 
-    race(training(pooler, bags), bag_by_bag, rounds=3 if shape == "slide" else 30)
+    bags.features.requires_grad_()
+    race(training(pooler, bags, precision), bag_by_bag, rounds=3 if shape == "slide" else 30)
 
 
+@pytest.mark.parametrize("precision", DTYPES)
 @pytest.mark.parametrize("name", ["clam", "dsmil", "transmil"])
-def test_against_torchmil(race, name):
+def test_against_torchmil(race, name, precision):
     from torchmil import models
 
     theirs = {
@@ -116,6 +147,7 @@ def test_against_torchmil(race, name):
         "transmil": lambda: models.TransMIL((512,), att_dim=512, n_heads=8, n_landmarks=256),
     }[name]()
     bags = make_bags(*SHAPES["slide"])
+    bags.features.requires_grad_()
 
     def step():
         _, losses = theirs.compute_loss(torch.ones(1, dtype=torch.long), bags.features[None])
@@ -123,14 +155,15 @@ def test_against_torchmil(race, name):
         bags.features.grad = None
 
     race(
-        training(milzoo.create_pooler(name, 512, 2), bags),
+        training(milzoo.create_pooler(name, 512, 2), bags, precision),
         step,
         rounds=2 if name == "transmil" else 5,
     )
 
 
+@pytest.mark.parametrize("precision", DTYPES)
 @pytest.mark.parametrize("sampled", [False, True], ids=["whole", "10x200"])
-def test_sparseconvmil_against_spconv(race, real_data, monkeypatch, sampled):
+def test_sparseconvmil_against_spconv(race, real_data, monkeypatch, sampled, precision):
     """On real tile positions, 512 to 32 to 32 channels. spconv is handed ready cells."""
     spconv = pytest.importorskip("spconv.pytorch")
     monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)
@@ -155,8 +188,10 @@ def test_sparseconvmil_against_spconv(race, real_data, monkeypatch, sampled):
         milzoo.Bags.from_list([torch.randn(len(g), 512) for g in batch], batch, 1)
         for batch in batches
     ]
+    for bags in packed:
+        bags.features.requires_grad_()
     cells = [torch.cat([bags.index[:, None], bags.coords], 1).int() for bags in packed]
-    steps = [training(pooler, bags) for bags in packed]
+    steps = [training(pooler, bags, precision) for bags in packed]
 
     def theirs():
         for bags, at in zip(packed, cells, strict=True):

@@ -4,14 +4,26 @@ On a CPU without bf16 the products are emulated, so the scores hold and the time
 """
 
 from contextlib import nullcontext
+from itertools import count
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import bench
+import milzoo
+from bench.batches import Loader
+from bench.entrants import Entrant
 from bench.experiment import Experiment
+from bench.hardware import repeatable, resolve_precision
+from bench.models import build_model
+from bench.optimiser import Optimiser
+from bench.settings import Settings
+from bench.training import Trainer
+from milzoo.data.load import cohort_from_arrays
 from milzoo.hardware import has_native_bf16
+from tests.speed.test_poolers import CPU
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -67,3 +79,27 @@ def test_slide_size_bags(benchmark, slide_size, tmp_path):
         print(f"\n{metric}: fp32 {plain.mean():.4f} ± {plain.std():.4f}, auto {ours.mean():.4f}")
         print(f"The largest change in a trial is {(ours - plain).abs().max():.4f}")
         assert abs(ours.mean() - plain.mean()) <= plain.std()
+
+
+@pytest.mark.skipif(not has_native_bf16("cpu"), reason="needs a CPU with bf16")
+@pytest.mark.parametrize(("tiles", "batch", "width"), [(400, 1, 512), (100, 16, 128)])
+@pytest.mark.parametrize("name", milzoo.list_poolers())
+def test_the_smallest_steps_in_bf16(race, tmp_path, name, tiles, batch, width):
+    """Just past the size at which `auto` turns to bf16. Batches differ from epoch to epoch."""
+    random = np.random.default_rng(0)
+    sizes = np.linspace(0.5 * tiles, 1.5 * tiles, 3 * batch, dtype=int)
+    bags = [random.standard_normal((size, 1024), np.float32).astype("f2") for size in sizes]
+    coords = [np.column_stack(np.divmod(np.arange(size), 16)) for size in sizes]
+    cohort = cohort_from_arrays(bags, np.arange(len(bags)) % 2, tmp_path, coords=coords)
+    plain = Settings().updated({"train.batch_size": batch, "model.width": width})
+    auto = resolve_precision(plain, cohort.store, lambda: True)
+    assert auto.train.precision == "bf16"
+
+    def epochs(settings):
+        model = build_model(Entrant.parse(name), settings.model, 1024, 2)
+        trainer = Trainer(model, cohort, Loader(cohort.store, CPU), settings, seed=0)
+        optimiser, epoch = Optimiser(model.parameters(), settings.train), count()
+        return lambda: trainer._train_epoch(np.arange(len(bags)), optimiser, next(epoch))
+
+    with repeatable(CPU, threads=1):
+        race(epochs(auto), epochs(plain.updated({"train.precision": "fp32"})), rounds=4)

@@ -1,7 +1,8 @@
 """Whole jobs of 20 gated-attention trials, from a cold start, against torchmil's Trainer.
 
 Both sides get the same files, splits, model, optimiser, batch size and epochs. milzoo's time also
-includes checking the cohort, building its store, saving weights and writing the report.
+includes checking the cohort, building its store, saving weights and writing the report. Each has
+its default precision: torchmil fp32, and milzoo bf16 for slide-size bags if the hardware has it.
 """
 
 from pathlib import Path
