@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from milzoo.layers.linear import linear
 from milzoo.layers.sparse_map import SparseMap
 
 # Below this share of occupied window cells, gathering wide rows costs less than unused products.
@@ -34,7 +35,7 @@ class SubmanifoldConv(nn.Module):
 
     def by_window(self, x: Tensor, grid: SparseMap) -> Tensor:
         """Multiply each site by the whole kernel at once, then gather the narrow products."""
-        products = F.linear(x, self.weight.flatten(0, 2))
+        products = linear(x, self.weight.flatten(0, 2))
         sums: Tensor = _WindowSum.apply(products, grid)
         return sums + self.bias
 
@@ -42,7 +43,7 @@ class SubmanifoldConv(nn.Module):
         """Multiply only the neighbours that exist."""
         weights, counts = list(self.weight.flatten(0, 1).unbind()), list(grid.pair_counts)
         centre = len(weights) // 2
-        out = F.linear(x, weights.pop(centre), self.bias)
+        out = linear(x, weights.pop(centre), self.bias)
         del counts[centre]
         if not any(counts):
             return out

@@ -102,4 +102,4 @@ def test_the_smallest_steps_in_bf16(race, tmp_path, name, tiles, batch, width):
         return lambda: trainer._train_epoch(np.arange(len(bags)), optimiser, next(epoch))
 
     with repeatable(CPU, threads=1):
-        race(epochs(auto), epochs(plain.updated({"train.precision": "fp32"})), rounds=4)
+        race(epochs(auto), epochs(plain.updated({"train.precision": "fp32"})), rounds=8)
