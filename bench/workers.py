@@ -3,6 +3,7 @@
 This module imports no torch, so that a new worker watches its parent from its first moment.
 """
 
+import atexit
 import gc
 import os
 import signal
@@ -53,6 +54,14 @@ def _start() -> Any:
     return loky.ProcessPoolExecutor(
         1, initializer=_serve, initargs=(os.getpid(),), env=_ENVIRONMENT
     )
+
+
+@atexit.register
+def _await_feeders() -> None:
+    """Loky frees semaphores in these daemon threads. If one is cut short, it warns of a leak."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(timeout=2)
 
 
 def _serve(parent: int) -> None:
