@@ -10,7 +10,7 @@ from bench.leaderboard.board import Board, BoardInfo
 from bench.leaderboard.summary import metrics_in
 from bench.markup import Table
 from milzoo.errors import counted, some
-from milzoo.options import format_value
+from milzoo.options import format_value, parse_spec
 
 MISSING = "\N{EN DASH}"
 TIED = "†"
@@ -157,10 +157,12 @@ def facts(info: BoardInfo) -> dict[str, str]:
         for row in info.rows.values()
         for e in row.environments
     )
+    on_pixels = parse_spec(str(info.settings["model.embedder"]))[0] in ("nuclei", "timm")
+    encoder = "Raw pixels" if on_pixels else cohort.encoder or "Encoder not stated"
     found = {
         "Data": ", ".join(size),
         "Classes": f"{len(classes)} classes: {counts}{positive}",
-        "Features": f"{cohort.encoder or 'Encoder not stated'}; {cohort.width:,} wide; "
+        "Features": f"{encoder}; {cohort.width:,} wide; "
         f"a median of {cohort.median_tiles:,.0f} tiles a bag",
         "Notes": " ".join(cohort.notes),
         "Splits": info.design.text,

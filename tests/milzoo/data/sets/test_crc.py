@@ -92,6 +92,7 @@ def test_crc_cv_learns_from_pixels_on_a_cut_budget(tmp_path, no_report):
     trials = trials[trials.pooler == "attention"]
     assert trials.auc.tolist() == [1, 1]
     assert trials.instance_auc.notna().all()
+    assert "Raw pixels; 2,883 wide" in (tmp_path / "leaderboards/crc-cv/leaderboard.md").read_text()
 
 
 def test_the_real_set_has_its_known_figures(real_data, tmp_path):
