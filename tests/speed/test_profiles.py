@@ -14,8 +14,9 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 PRODUCTS = "mm$|scaled_dot_product|convolution|mkldnn_linear"
 
 
-def pooler_step(name, precision):
-    return training(milzoo.create_pooler(name, 512, 2), make_bags(*SHAPES["slide"]), precision)
+def pooler_step(name, precision, shape="slide"):
+    bags = make_bags(*SHAPES[shape], coords=shape == "slide")
+    return training(milzoo.create_pooler(name, SHAPES[shape][1], 2), bags, precision)
 
 
 def scattered_step(precision):
@@ -32,6 +33,7 @@ STEPS = {
     "gated-attention, 1 x 5,000 x 1,024": partial(whole_step, [5000], 1024, 512),
     "clam": partial(pooler_step, "clam"),
     "transmil": partial(pooler_step, "transmil"),
+    "graph-cnn, small": partial(pooler_step, "graph-cnn", shape="small"),
     "sparseconvmil": partial(pooler_step, "sparseconvmil"),
     "sparseconvmil, 10 x 200": scattered_step,
 }
