@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bench.api import plan, run, sweep
-    from bench.executor import LocalExecutor
-    from bench.leaderboard.publish import Result, rewrite
-    from bench.prediction import predict
-    from bench.slurm import SlurmExecutor
-    from bench.suite import Suite
+    from bench.executors.local import LocalExecutor
+    from bench.executors.slurm import SlurmExecutor
+    from bench.prediction.ensemble import predict
+    from bench.protocol.suite import Suite
+    from bench.publish import Result, rewrite
 
 __all__ = [
     "LocalExecutor",
@@ -25,13 +25,13 @@ __all__ = [
 
 # Imported on first use, so that `python -m bench --help` need not wait for torch.
 _HOMES = {
-    "LocalExecutor": "executor",
-    "Result": "leaderboard.publish",
-    "SlurmExecutor": "slurm",
-    "Suite": "suite",
+    "LocalExecutor": "executors.local",
+    "Result": "publish",
+    "SlurmExecutor": "executors.slurm",
+    "Suite": "protocol.suite",
     "plan": "api",
-    "predict": "prediction",
-    "rewrite": "leaderboard.publish",
+    "predict": "prediction.ensemble",
+    "rewrite": "publish",
     "run": "api",
     "sweep": "api",
 }

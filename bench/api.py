@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench import limits
-from bench.entrants import Entrant
-from bench.executor import Executor, LocalExecutor
+from bench.executors.base import Executor
+from bench.executors.local import LocalExecutor
 from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries, describe
-from bench.leaderboard.publish import Result, publish
-from bench.plugins import load_plugin
-from bench.sources import edited_files
-from bench.suite import Suite
+from bench.protocol import limits
+from bench.protocol.entrants import Entrant
+from bench.protocol.plugins import load_plugin
+from bench.protocol.sources import edited_files
+from bench.protocol.suite import Suite
+from bench.publish import Result, publish
 from milzoo.errors import InputError
 from milzoo.options import format_value
 from milzoo.registry import pooler_class
@@ -51,7 +52,7 @@ def run(
         able, skipped = _admit(experiment, entrants)
         entries = Entries(plugins=[*map(str, plugins)], skipped=skipped)
         if tune:
-            from bench import tuning
+            from bench.search import tuning
 
             tuning.tune(experiment, able, entries)
         else:
@@ -81,7 +82,7 @@ def sweep(
 
     The other arguments are those of `run`.
     """
-    from bench.sweeps import Sweeper
+    from bench.search.sweeps import Sweeper
 
     if not parameters:
         raise InputError("Name at least one parameter to sweep.")

@@ -9,23 +9,25 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from bench import hardware, limits, metrics, training
-from bench.entrants import Entrant
-from bench.executor import Executor
-from bench.hashing import digest, named_files
+from bench.executors.base import Executor
 from bench.leaderboard.board import stored_fingerprint
-from bench.models import build_embedder
-from bench.progress import track
-from bench.records import Record, Records
-from bench.settings import Settings
-from bench.splits import Split, make_splits
-from bench.suite import Suite
-from bench.trial import Trial
+from bench.output.progress import track
+from bench.protocol import limits
+from bench.protocol.entrants import Entrant
+from bench.protocol.hashing import digest, named_files
+from bench.protocol.models import build_embedder
+from bench.protocol.settings import Settings
+from bench.protocol.splits import Split, make_splits
+from bench.protocol.suite import Suite
+from bench.training import hardware, loop
+from bench.trials.records import Record, Records
+from bench.trials.trial import Trial
+from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort
-from milzoo.data.sets import Workspace
 from milzoo.errors import InputError, unknown
 from milzoo.options import parse_spec
-from milzoo.pooler import Extent
+from milzoo.pooler import CohortShape
+from milzoo.tasks.classification import metrics
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,7 @@ class Experiment:
     def fingerprint(self) -> str:
         """A hash of the data and the protocol. One leaderboard holds one."""
         splits = [split.digest for split in self.splits]
-        protocol = [self.settings.model_dump(), splits, self.tune, training.VERSION]
+        protocol = [self.settings.model_dump(), splits, self.tune, loop.VERSION]
         protocol += named_files(parse_spec(self.settings.model.embedder)[1])
         return digest(self.data, self.cohort.patients, protocol)
 
@@ -149,8 +151,8 @@ class Experiment:
             return "shuffles tile coordinates, and these features have none"
         most = max(min(store.sizes.max(), sample or math.inf) for sample in samples)
         limits.check_model(entrant, self.settings, self.cohort)
-        extent = Extent(int(most), store.coords is not None, store.pitch)
-        return entrant.build(self._width(self.settings), self.cohort).obstacle(extent)
+        shape = CohortShape(int(most), store.coords is not None, store.pitch)
+        return entrant.build(self._width(self.settings), self.cohort).obstacle(shape)
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Find in a second what would otherwise fail in every trial."""

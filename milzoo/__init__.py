@@ -3,14 +3,14 @@
 from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.errors import InputError
-from milzoo.pooler import Extent, Pooled, Pooler, Targets
+from milzoo.pooler import CohortShape, Pooled, Pooler, Targets
 from milzoo.registry import create_pooler, list_poolers, register_pooler
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bags",
-    "Extent",
+    "CohortShape",
     "InputError",
     "Pooled",
     "Pooler",

@@ -45,7 +45,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Extent:
+class CohortShape:
     """What is known of a cohort's bags before training."""
 
     most_tiles: int
@@ -100,9 +100,9 @@ class Pooler(nn.Module):
         """Named (bags,) figures that a trial averages over its test part and records."""
         return {}
 
-    def obstacle(self, extent: Extent) -> str | None:
+    def obstacle(self, shape: CohortShape) -> str | None:
         """Why the pooler cannot run on such data, in words that follow "it". `None` if it can."""
-        if self.needs_coords and not extent.has_coords:
+        if self.needs_coords and not shape.has_coords:
             return "needs tile coordinates, and these features have none"
         return None
 

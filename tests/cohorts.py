@@ -3,8 +3,8 @@
 import numpy as np
 
 import bench
-from bench.entrants import Entrant
 from bench.experiment import Experiment
+from bench.protocol.entrants import Entrant
 
 QUICK = {
     "split.repeats": 1,

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 import milzoo
-from bench.trial import Trial
+from bench.trials.trial import Trial
 from milzoo import registry
 
 

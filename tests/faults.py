@@ -12,8 +12,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from bench import checkpoints
 from bench.cli import main
+from bench.training import checkpoints
 from tests import formats
 
 # In its third epoch, the pooler does what the files beside it say.
@@ -22,7 +22,7 @@ import importlib, os, pathlib, signal, sys, time
 import milzoo, torch
 
 HERE = pathlib.Path(__file__).parent
-importlib.import_module("bench.checkpoints").SECONDS_BETWEEN = 0
+importlib.import_module("bench.training.checkpoints").SECONDS_BETWEEN = 0
 
 @milzoo.register_pooler("unruly")
 class Unruly(milzoo.Pooler):
@@ -55,7 +55,7 @@ def median(tiles):
 """
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["bench.api", "bench.sweeps", "tests.faults"])
+FORKS.set_forkserver_preload(["bench.api", "bench.search.sweeps", "tests.faults"])
 
 
 class Project:

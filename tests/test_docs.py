@@ -13,8 +13,8 @@ import pytest
 import bench
 import milzoo
 from bench.cli import main
-from bench.settings import Settings
-from bench.suite import SuiteFile
+from bench.protocol.settings import Settings
+from bench.protocol.suite import SuiteFile
 from tests import formats
 from tests.cohorts import make_suite
 

@@ -14,8 +14,8 @@ import pytest
 import safetensors.torch
 
 import bench
-from bench.models import load_model
-from bench.records import Records
+from bench.trials.records import Records
+from bench.trials.weights import load_model
 from milzoo import InputError
 from milzoo.slides.provenance import Provenance
 

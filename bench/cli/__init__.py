@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.declare(command)
     arguments = parser.parse_args(argv)
 
-    from bench.job_arrays import Detached
+    from bench.executors.job_arrays import Detached
     from milzoo.errors import InputError
 
     logging.basicConfig(format="%(message)s")

@@ -11,9 +11,9 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.terminal import say
-    from bench.entrants import Entrant
-    from bench.plugins import load_plugin
+    from bench.output.terminal import say
+    from bench.protocol.entrants import Entrant
+    from bench.protocol.plugins import load_plugin
     from milzoo import testing
 
     for plugin in arguments.plugin:

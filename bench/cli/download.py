@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from bench.cli import TRIALS_FAILED, options, prepare
 
 if TYPE_CHECKING:
-    from bench.download.remote import Listing
+    from bench.download.remote import RemoteFiles
     from bench.download.server import Server
-    from bench.download.streaming import Stream
-    from bench.suite import Suite
+    from bench.download.streaming import SlideStreamer
+    from bench.protocol.suite import Suite
 
 _TCGA = ("kind", "projects", "per_project", "embed")
 
@@ -48,11 +48,11 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cards import card_section
-    from bench.cli.terminal import say
     from bench.download import camelyon, gdc
     from bench.download.server import Server
-    from bench.suite import Suite, list_suites, members
+    from bench.output.terminal import say
+    from bench.protocol.cards import card_section
+    from bench.protocol.suite import Suite, list_suites, members
     from milzoo.errors import InputError, unknown
 
     name, suite = arguments.dataset, None
@@ -76,11 +76,11 @@ def execute(arguments: Namespace) -> int:
 
 
 def _download(arguments: Namespace, suite: Suite, dataset: str, server: Server) -> int:
-    from bench.cli.terminal import say
-    from bench.download import dialogue, gdc, taking_turns
+    from bench.download import dialogue, folder_lock, gdc
     from bench.download.bulk import fetch_all
     from bench.download.labels import write_labels
     from bench.download.plan import make_plan
+    from bench.output.terminal import say
     from milzoo.errors import InputError, counted
 
     folder, tcga = suite.folder, dataset in gdc.COHORTS
@@ -104,7 +104,7 @@ def _download(arguments: Namespace, suite: Suite, dataset: str, server: Server) 
     ):
         say("Nothing was fetched.")
         return 0
-    with taking_turns(folder):
+    with folder_lock(folder):
         if tcga:
             write_labels(folder, listing.files)
         if stream:
@@ -120,7 +120,7 @@ def _download(arguments: Namespace, suite: Suite, dataset: str, server: Server) 
     return 0
 
 
-def _list(arguments: Namespace, dataset: str, server: Server) -> Listing[Any]:
+def _list(arguments: Namespace, dataset: str, server: Server) -> RemoteFiles[Any]:
     from bench.download import camelyon, gdc
 
     if dataset not in gdc.COHORTS:
@@ -129,11 +129,11 @@ def _list(arguments: Namespace, dataset: str, server: Server) -> Listing[Any]:
     return gdc.list_slides(server, projects, arguments.kind or "diagnostic", arguments.per_project)
 
 
-def _stream(arguments: Namespace, suite: Suite) -> Stream:
-    from bench.download.streaming import Stream
-    from bench.hardware import find_devices
-    from bench.settings import validated
-    from milzoo.data.sets import tcga
+def _stream(arguments: Namespace, suite: Suite) -> SlideStreamer:
+    from bench.download.streaming import SlideStreamer
+    from bench.protocol.settings import validated
+    from bench.training.hardware import find_devices
+    from milzoo.cohorts import tcga
     from milzoo.data.source import located
     from milzoo.errors import InputError
 
@@ -144,7 +144,7 @@ def _stream(arguments: Namespace, suite: Suite) -> Stream:
     folder = suite.folder.absolute()
     settings = prepare.preparation(arguments, dict(located(data.prepare, folder)))
     features, device = folder / data.features.expanduser(), str(find_devices(arguments.device)[0])
-    return Stream(folder, features, settings, device, arguments.transfers or 1)
+    return SlideStreamer(folder, features, settings, device, arguments.transfers or 1)
 
 
 def _refuse(arguments: Namespace, keys: tuple[str, ...], why: str) -> None:

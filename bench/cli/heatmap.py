@@ -27,9 +27,9 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.entrants import Entrant
-    from bench.heatmaps import Heatmaps
-    from bench.progress import track
+    from bench.output.progress import track
+    from bench.prediction.heatmaps import Heatmaps
+    from bench.protocol.entrants import Entrant
     from milzoo.slides.collection import by_id
 
     slides = list(by_id(prepare.slides(arguments)).values())

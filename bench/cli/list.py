@@ -11,11 +11,11 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.terminal import show_table
-    from bench.markup import Table
-    from bench.plugins import load_plugin
-    from bench.settings import Settings
-    from bench.suite import list_suites
+    from bench.output.markup import TextTable
+    from bench.output.terminal import show_table
+    from bench.protocol.plugins import load_plugin
+    from bench.protocol.settings import Settings
+    from bench.protocol.suite import list_suites
     from milzoo.options import format_value, option_parameters
     from milzoo.registry import list_poolers, pooler_class
 
@@ -34,11 +34,11 @@ def execute(arguments: Namespace) -> int:
         )
     settings = [[key, format_value(value)] for key, value in Settings().flat().items()]
     tables = {
-        "poolers": Table(["Pooler", "What it does", "Options"], poolers, text_columns=3),
-        "suites": Table(
+        "poolers": TextTable(["Pooler", "What it does", "Options"], poolers, text_columns=3),
+        "suites": TextTable(
             ["Suite", "What it is"], [[*s] for s in list_suites().items()], text_columns=2
         ),
-        "settings": Table(["Setting", "Default"], settings, text_columns=2),
+        "settings": TextTable(["Setting", "Default"], settings, text_columns=2),
     }
     for what in [arguments.what] if arguments.what else ["poolers", "suites"]:
         show_table(tables[what])

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bench.executor import Executor
-    from bench.slurm import SlurmExecutor
-    from bench.suite import Suite
+    from bench.executors.base import Executor
+    from bench.executors.slurm import SlurmExecutor
+    from bench.protocol.suite import Suite
 
 # Each flag sets the key of the same name in the suite's [data] table.
 _COHORT: dict[str, dict[str, Any]] = {
@@ -159,7 +159,7 @@ def declare_experiment(parser: ArgumentParser) -> None:
 
 def suites(arguments: Namespace) -> list[Suite]:
     """One suite, or all of a group such as `demo`, with the changes that were asked for."""
-    from bench.suite import Suite, members
+    from bench.protocol.suite import Suite, members
     from milzoo.errors import InputError
 
     given = vars(arguments)
@@ -179,7 +179,7 @@ def suites(arguments: Namespace) -> list[Suite]:
 
 
 def executor(arguments: Namespace) -> Executor:
-    from bench.executor import LocalExecutor
+    from bench.executors.local import LocalExecutor
 
     return slurm(arguments) or LocalExecutor(arguments.workers, arguments.device)
 
@@ -194,7 +194,7 @@ def slurm(arguments: Namespace) -> SlurmExecutor | None:
             raise InputError(f"--{next(iter(given))} goes with --executor slurm.")
         return None
 
-    from bench.slurm import SlurmExecutor
+    from bench.executors.slurm import SlurmExecutor
 
     pairs = (option.partition("=") for option in given.get("sbatch", []))
     given["sbatch"] = {key: value if equals else True for key, equals, value in pairs}

@@ -63,7 +63,7 @@ def slides(arguments: Namespace) -> list[Path]:
 
 
 def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
-    from bench.settings import validated
+    from bench.protocol.settings import validated
     from milzoo.data.source import located
     from milzoo.options import parse_spec
     from milzoo.slides.settings import Preparation
@@ -75,7 +75,7 @@ def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.progress import track
+    from bench.output.progress import track
     from milzoo.slides.prepare import prepare_slides, sort_out
 
     settings, to = preparation(arguments, {}), arguments.to
@@ -92,7 +92,7 @@ def execute(arguments: Namespace) -> int:
         results = cluster.map(work, [c for c in chunks if wanted.intersection(c)], to / ".slurm")
         outcomes = [outcome for chunk in results for outcome in chunk if outcome.slide in wanted]
     elif left:
-        from bench.hardware import find_devices
+        from bench.training.hardware import find_devices
 
         running = prepare_slides(left, to, settings, str(find_devices(arguments.device)[0]))
         outcomes = track(running, "prepare", len(left), len(known), "slides")
@@ -101,7 +101,7 @@ def execute(arguments: Namespace) -> int:
 
 def summarise(outcomes: Iterable[Outcome], advice: str) -> int:
     """Tell each failure as it comes, then the counts. Returns the exit status."""
-    from bench.cli.terminal import say
+    from bench.output.terminal import say
 
     counts: Counter[str] = Counter()
     for outcome in outcomes:

@@ -32,7 +32,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.terminal import show_result
+    from bench.cli.results import show_result
 
     keywords = options.shared(arguments) | {"tune": arguments.tune}
     failed = 0
@@ -51,11 +51,11 @@ def execute(arguments: Namespace) -> int:
 def _show_plan(plan: Plan) -> None:
     from rich.filesize import decimal
 
-    from bench.cli.terminal import say, show_table
-    from bench.markup import Table
+    from bench.output.markup import TextTable
+    from bench.output.terminal import say, show_table
 
     rows = [[label, str(done), str(plan.to_do[label])] for label, done in plan.done.items()]
-    show_table(Table(["Pooler", "Done", "To do"], rows))
+    show_table(TextTable(["Pooler", "Done", "To do"], rows))
     for label, reason in plan.skipped.items():
         say(f"{label} is not applicable: it {reason}.")
     done, to_do, disk = sum(plan.done.values()), sum(plan.to_do.values()), decimal(plan.disk)

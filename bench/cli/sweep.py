@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.terminal import show_result
+    from bench.cli.results import show_result
     from milzoo.errors import InputError
     from milzoo.options import parse_value, split_list
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bench.cli import BAD_INPUT, TRIALS_FAILED, options
 
 if TYPE_CHECKING:
-    from bench.tables.documents import Documents
+    from bench.papers.documents import Documents
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.terminal import say, show_table
-    from bench.tables.documents import Documents
+    from bench.output.terminal import say, show_table
+    from bench.papers.documents import Documents
 
     documents = Documents(arguments.names, arguments.out, options.changes(arguments))
     status = 0 if arguments.no_run else _complete(documents, arguments)
@@ -45,7 +45,7 @@ def execute(arguments: Namespace) -> int:
 
 def _complete(documents: Documents, arguments: Namespace) -> int:
     """Say what is missing, then run it. One data set's fault does not hold up the others."""
-    from bench.cli.terminal import say
+    from bench.output.terminal import say
     from milzoo.errors import MissingDataError, counted
 
     with options.executor(arguments) as executor:

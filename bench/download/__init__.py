@@ -13,7 +13,7 @@ STATE = ".download"
 
 
 @contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path) -> Iterator[None]:
     """Keep a second download out of `folder`, since both would append to the same files."""
     try:
         lock = FileLock(folder / STATE / "lock").acquire(timeout=0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.download.remote import Remote
 from bench.download.server import Server
 from bench.download.transfer import fetch, held, note_failure
-from bench.progress import track
+from bench.output.progress import track
 
 _MEGABYTE = 10**6
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from bench.download.remote import Listing, Remote
+from bench.download.remote import Remote, RemoteFiles
 from bench.download.server import Server
 
 URL = "https://camelyon-dataset.s3.us-west-2.amazonaws.com"
@@ -22,13 +22,13 @@ class _Object(NamedTuple):
     etag: str
 
 
-def list_files(server: Server, everything: bool = False) -> Listing[Remote]:
+def list_files(server: Server, everything: bool = False) -> RemoteFiles[Remote]:
     """What the suite reads, or `everything`: also the masks, the licence and so on."""
     objects = list(_objects(server))
     sums = {}
     if any(each.path == _CHECKSUMS for each in objects):
         sums = server.ask(_PREFIX + _CHECKSUMS, {}, _checksums)
-    listing: Listing[Remote] = Listing()
+    listing: RemoteFiles[Remote] = RemoteFiles()
     # Small files first, so that the labels are there when the first slides are.
     for path, size, etag in sorted(objects, key=lambda each: each.path.endswith(".tif")):
         if not (everything or path.startswith(_NEEDED)):

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from bench.cli.terminal import say
-from bench.download.plan import Plan, free_space
-from bench.download.remote import File, Listing
+from bench.download.plan import DownloadPlan, free_space
+from bench.download.remote import File, RemoteFiles
+from bench.output.terminal import say
 from milzoo.errors import InputError, counted
 
 LARGE = 10 * 10**9  # bytes, above which the user is asked first
 
 
-def show_plan(dataset: str, listing: Listing[File], plan: Plan, folder: Path) -> None:
+def show_plan(dataset: str, listing: RemoteFiles[File], plan: DownloadPlan, folder: Path) -> None:
     total = decimal(sum(file.size for file in listing.files))
     say(f"{dataset}: {counted(len(listing.files), 'file')}, {total}, into {folder}.", "bold")
     remarks = {
@@ -33,7 +33,7 @@ def show_plan(dataset: str, listing: Listing[File], plan: Plan, folder: Path) ->
         )
 
 
-def get_consent(plan: Plan, yes: bool, advice: str) -> bool:
+def get_consent(plan: DownloadPlan, yes: bool, advice: str) -> bool:
     """Whether to start. A disk that is too small is an error, which ends with `advice`."""
     if plan.wanted and plan.disk > _free(plan):
         raise InputError(f"The disk is {decimal(plan.disk - _free(plan))} too small. {advice}")
@@ -50,5 +50,5 @@ def show_failures(failed: Mapping[str, str]) -> None:
         say(f"{name}: {fault.rstrip('.')}.", "red")
 
 
-def _free(plan: Plan) -> int:
+def _free(plan: DownloadPlan) -> int:
     return free_space(max(plan.wanted.items(), key=lambda item: item[0].size)[1])

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from bench.download.remote import Listing, Remote
+from bench.download.remote import Remote, RemoteFiles
 from bench.download.server import Server
 from milzoo.data.ids import barcode
 from milzoo.errors import InputError, unknown
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Slide(Remote):
+class GdcSlide(Remote):
     patient: str
     project: str
 
@@ -56,13 +56,13 @@ def choose_projects(dataset: str, names: Sequence[str] | None) -> list[str]:
 
 def list_slides(
     server: Server, projects: Sequence[str], kind: str, most: int | None = None
-) -> Listing[Slide]:
+) -> RemoteFiles[GdcSlide]:
     """The tumour slides of `projects`, at `most` so many of each.
 
     File ids are random, so their order gives a sample that is the same on every machine and that
     a higher cap only adds to.
     """
-    listing: Listing[Slide] = Listing()
+    listing: RemoteFiles[GdcSlide] = RemoteFiles()
     names = set()
     for project in projects:
         slides = []
@@ -116,7 +116,7 @@ def _hits(server: Server, project: str, kind: str) -> list[dict[str, Any]]:
     return [by_id[file_id] for file_id in sorted(by_id)]
 
 
-def _tumour_slide(entry: dict[str, Any], project: str) -> Slide | None:
+def _tumour_slide(entry: dict[str, Any], project: str) -> GdcSlide | None:
     try:
         hit = _Hit.model_validate(entry)
     except ValidationError as error:
@@ -126,4 +126,4 @@ def _tumour_slide(entry: dict[str, Any], project: str) -> Slide | None:
     if code.normal:
         return None
     path = f"slides/{hit.file_id}/{hit.file_name}"
-    return Slide(path, f"data/{hit.file_id}", hit.file_size, hit.md5sum, code.patient, project)
+    return GdcSlide(path, f"data/{hit.file_id}", hit.file_size, hit.md5sum, code.patient, project)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.download import STATE
-from bench.download.gdc import Slide
+from bench.download.gdc import GdcSlide
 from milzoo.data.ids import slide_id
 from milzoo.files import write_file
 from milzoo.slides.prepare import find_files
@@ -16,7 +16,7 @@ from milzoo.slides.prepare import find_files
 log = logging.getLogger(__name__)
 
 
-def write_labels(folder: Path, slides: Iterable[Slide]) -> None:
+def write_labels(folder: Path, slides: Iterable[GdcSlide]) -> None:
     """List `slides`, and those of earlier downloads that are still here, or whose features are.
 
     A slide that then fails to arrive keeps its row, so that `bench run` misses it and does not

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from bench.download.remote import Remote
 from bench.download.transfer import held, intact
-from bench.progress import track
+from bench.output.progress import track
 from milzoo.slides.prepare import find_slides
 
 
 @dataclass
-class Plan:
+class DownloadPlan:
     """
     Attributes:
         wanted: Where each missing file is to go.
@@ -32,9 +32,9 @@ class Plan:
     disk: int = 0
 
 
-def make_plan(files: Sequence[Remote], folder: Path, verify: bool = False) -> Plan:
+def make_plan(files: Sequence[Remote], folder: Path, verify: bool = False) -> DownloadPlan:
     """Compare `files` with `folder`, by size or, with `verify`, also by checksum."""
-    plan = Plan()
+    plan = DownloadPlan()
     # A slide that is kept in another layout counts too: a second copy would make its id ambiguous.
     slides = {path.name: path for path in find_slides(folder)}
     for remote in track(files, "Verifying", len(files), unit="files") if verify else files:

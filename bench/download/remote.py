@@ -36,7 +36,7 @@ File = TypeVar("File", bound=Remote)
 
 
 @dataclass
-class Listing(Generic[File]):
+class RemoteFiles(Generic[File]):
     """The files to fetch, and the reason for each entry that cannot be fetched."""
 
     files: list[File] = field(default_factory=list)

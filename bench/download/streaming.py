@@ -7,11 +7,11 @@ from heapq import nlargest
 from pathlib import Path
 
 from bench.download import STATE
-from bench.download.plan import Plan, make_plan
+from bench.download.plan import DownloadPlan, make_plan
 from bench.download.remote import Remote, partial
 from bench.download.server import Server
 from bench.download.transfer import fetch, held, intact, note_failure
-from bench.progress import track
+from bench.output.progress import track
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
 from milzoo.slides.embedding import ahead
@@ -20,7 +20,7 @@ from milzoo.slides.settings import Preparation
 
 
 @dataclass(frozen=True)
-class Stream:
+class SlideStreamer:
     """
     Attributes:
         folder: The data folder. Its slides are embedded where they lie, and stay.
@@ -33,7 +33,7 @@ class Stream:
     device: str
     transfers: int
 
-    def plan(self, slides: Sequence[Remote], verify: bool = False) -> Plan:
+    def plan(self, slides: Sequence[Remote], verify: bool = False) -> DownloadPlan:
         check_folder([slide_id(slide.name) for slide in slides], self.features, self.settings)
         embedded: list[Remote] = []
         left: list[Remote] = []
@@ -51,9 +51,9 @@ class Stream:
         sizes = [slide.size for slide in wanted]
         disk = max(0, sum(nlargest(self.transfers + 1, sizes)) - have)
         blocked |= found.blocked
-        return Plan(wanted, found.present, embedded, blocked, sum(sizes) - have, disk)
+        return DownloadPlan(wanted, found.present, embedded, blocked, sum(sizes) - have, disk)
 
-    def run(self, server: Server, plan: Plan) -> dict[str, str]:
+    def run(self, server: Server, plan: DownloadPlan) -> dict[str, str]:
         """Embed the slides of `plan`. Returns the reason for each that failed, by name."""
         paths = plan.present | plan.wanted
         failed: dict[str, str] = {}

@@ -14,10 +14,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from bench.metrics import TITLES
-from bench.records import Score, refuse_newer
+from bench.training.history import Score
+from bench.trials.records import refuse_newer
 from milzoo.errors import InputError, unknown
 from milzoo.files import write_file
+from milzoo.tasks.classification.metrics import TITLES
 
 FORMAT = 1
 

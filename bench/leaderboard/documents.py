@@ -6,7 +6,7 @@ import pandas as pd
 
 from bench.leaderboard import wording
 from bench.leaderboard.board import Board
-from bench.markup import markdown, markdown_code
+from bench.output.markup import markdown, markdown_code
 from milzoo.errors import InputError
 
 COSTS = (

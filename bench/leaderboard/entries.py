@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.controls import CONTROLS, control_record
 from bench.experiment import Experiment
 from bench.leaderboard.board import Board, BoardInfo, CohortInfo, Design, Row, Sweep, tidy
-from bench.records import Record
+from bench.trials.controls import CONTROLS, control_record
+from bench.trials.records import Record
 from milzoo.errors import counted
 
 

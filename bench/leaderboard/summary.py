@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench import metrics, statistics
-from bench.controls import CONTROLS
+from bench.leaderboard import statistics
 from bench.leaderboard.board import Board
-from bench.metrics import Floats
-from bench.statistics import Difference
+from bench.leaderboard.statistics import Difference
+from bench.trials.controls import CONTROLS
+from milzoo.tasks.classification import metrics
+from milzoo.tasks.classification.metrics import Floats
 
 BOOTSTRAP_SAMPLES = 1000
 

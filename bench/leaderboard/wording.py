@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from bench import metrics, statistics
+from bench.leaderboard import statistics
 from bench.leaderboard.board import Board, BoardInfo
 from bench.leaderboard.summary import metrics_in
-from bench.markup import Table
+from bench.output.markup import TextTable
 from milzoo.errors import counted, some
 from milzoo.options import format_value, parse_spec
+from milzoo.tasks.classification import metrics
 
 MISSING = "\N{EN DASH}"
 TIED = "†"
@@ -33,7 +34,9 @@ def tile_metrics(board: Board) -> list[str]:
     return [metric for metric in metrics_in(board.trials) if metric not in metrics.BAG_METRICS]
 
 
-def scores_table(board: Board, summary: pd.DataFrame, shown: Sequence[str] | None = None) -> Table:
+def scores_table(
+    board: Board, summary: pd.DataFrame, shown: Sequence[str] | None = None
+) -> TextTable:
     """Mean ± std, the ranking metric first. The best of each column is bold."""
     shown = list(dict.fromkeys([board.info.metric, *(shown or metrics_in(board.trials))]))
     ran = summary[summary.kind != "not applicable"].to_dict("records")
@@ -55,10 +58,10 @@ def scores_table(board: Board, summary: pd.DataFrame, shown: Sequence[str] | Non
         ]
         if contest and min(losses) < float("inf"):
             bold |= {(row, column) for row, loss in enumerate(losses) if loss == min(losses)}
-    return Table(["Pooler", "Trials", *(metrics.TITLES[m] for m in shown)], rows, bold)
+    return TextTable(["Pooler", "Trials", *(metrics.TITLES[m] for m in shown)], rows, bold)
 
 
-def comparison_table(board: Board, summary: pd.DataFrame) -> Table:
+def comparison_table(board: Board, summary: pd.DataFrame) -> TextTable:
     """Each pooler's gap to the reference, and its cost."""
     rows = []
     for row in summary[summary.kind == "pooler"].to_dict("records"):
@@ -76,7 +79,7 @@ def comparison_table(board: Board, summary: pd.DataFrame) -> Table:
         ]
         rows.append([row["pooler"], *gap, *costs])
     gap = [f"{metrics.TITLES[board.info.metric]} gap", "95% interval", "p (Holm)"]
-    return Table(["Pooler", *gap, "Pooling parameters", "Training (s)", "Tiles/s"], rows)
+    return TextTable(["Pooler", *gap, "Pooling parameters", "Training (s)", "Tiles/s"], rows)
 
 
 def findings(board: Board, summary: pd.DataFrame) -> list[str]:
@@ -129,7 +132,7 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
     return lines
 
 
-def chosen_table(board: Board) -> Table | None:
+def chosen_table(board: Board) -> TextTable | None:
     """What tuning chose on each split, beside the test score that it led to."""
     if "chosen" not in board.trials:
         return None
@@ -139,7 +142,7 @@ def chosen_table(board: Board) -> Table | None:
         for row in tuned.to_dict("records")
     ]
     header = ["Pooler", "Chosen on validation", "Repeat", "Fold", f"Test {_name(metric)}"]
-    return Table(header, rows, text_columns=2)
+    return TextTable(header, rows, text_columns=2)
 
 
 def facts(info: BoardInfo) -> dict[str, str]:
@@ -174,7 +177,7 @@ def facts(info: BoardInfo) -> dict[str, str]:
     return {name: text for name, text in found.items() if text}
 
 
-def sweep_table(board: Board, name: str, table: pd.DataFrame) -> Table:
+def sweep_table(board: Board, name: str, table: pd.DataFrame) -> TextTable:
     """The validation score that picks the best row, which is bold, then the test scores."""
     parameters, select = board.info.sweeps[name].parameters, board.info.settings["train.select"]
     tested = [board.info.metric, "accuracy", "balanced_accuracy", "auc", "instance_auc"]
@@ -194,7 +197,7 @@ def sweep_table(board: Board, name: str, table: pd.DataFrame) -> Table:
     header = [*parameters, "Trials", f"Validation {_name(select)}"]
     header += [f"Test {_name(metric)}" for metric in shown]
     bold = {(r, c) for r, line in enumerate(lines) if line["best"] for c in range(len(header))}
-    return Table(header, rows, bold, len(parameters))
+    return TextTable(header, rows, bold, len(parameters))
 
 
 def _name(metric: str) -> str:

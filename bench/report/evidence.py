@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bench.leaderboard.board import Board
-from bench.metrics import Floats, Predictions
-from bench.records import Record, Records
+from bench.trials.records import Record, Records
+from milzoo.tasks.classification.metrics import Floats, Predictions
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 101) ** 2
 """Closer together near 0, where a good classifier's curve bends."""

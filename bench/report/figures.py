@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.hashing import checksum
 from bench.leaderboard.board import Board
 from bench.leaderboard.documents import read_sweep
 from bench.leaderboard.summary import summarise
+from bench.protocol.hashing import checksum
 from bench.report import curves, scores
 from bench.report.confusion import confusion_matrices
 from bench.report.evidence import Evidence, gather

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bench import metrics
 from bench.leaderboard import documents, wording
 from bench.leaderboard.board import Board
 from bench.leaderboard.summary import metrics_in
-from bench.markup import Table
+from bench.output.markup import TextTable
 from bench.report.confusion import shares
 from bench.report.evidence import Evidence, gather
 from bench.report.figures import write_figures
 from milzoo.files import write_file
+from milzoo.tasks.classification import metrics
 
 _TEMPLATES = Environment(
     loader=PackageLoader("bench.report"),
@@ -51,7 +51,7 @@ def write_report(board: Board, summary: pd.DataFrame) -> None:
     write_file(board.folder / "report.html", page)
 
 
-def _trials_table(board: Board) -> Table:
+def _trials_table(board: Board) -> TextTable:
     shown = list(dict.fromkeys([board.info.metric, *metrics_in(board.trials)]))
     columns = {"repeat": ("Repeat", "d"), "fold": ("Fold", "d")}
     columns |= {metric: (metrics.TITLES[metric], ".3f") for metric in shown}
@@ -66,7 +66,7 @@ def _trials_table(board: Board) -> Table:
         ]
         for line in board.trials.to_dict("records")
     ]
-    return Table(["Pooler", *(title for title, _ in columns.values())], rows)
+    return TextTable(["Pooler", *(title for title, _ in columns.values())], rows)
 
 
 def _absent(summary: pd.DataFrame, evidence: Mapping[str, Evidence]) -> list[str]:

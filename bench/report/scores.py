@@ -8,7 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from bench import metrics, statistics
+from bench.leaderboard import statistics
 from bench.leaderboard.board import Board
 from bench.report.sheet import (
     GREY,
@@ -23,6 +23,7 @@ from bench.report.sheet import (
     tallest,
     widest,
 )
+from milzoo.tasks.classification import metrics
 
 _COSTS = {
     "train_seconds": "Training time of a trial (s)",

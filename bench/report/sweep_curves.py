@@ -9,9 +9,9 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from bench import metrics
 from bench.leaderboard.board import Board, Sweep
 from bench.report.sheet import GREY, INK, WIDTH, Chart, Key, Sheet, fitted, look, spread, widest
+from milzoo.tasks.classification import metrics
 
 _BEST: dict[str, Any] = {
     "marker": "*",

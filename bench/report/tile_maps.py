@@ -8,10 +8,10 @@ import seaborn as sns
 from scipy.spatial import KDTree
 
 from bench.leaderboard.board import Board
-from bench.metrics import Floats
-from bench.records import TileMap
 from bench.report.evidence import Evidence
 from bench.report.sheet import GREY, LINE, WIDTH, Chart, Sheet, fitted
+from bench.trials.records import TileMap
+from milzoo.tasks.classification.metrics import Floats
 
 _CELLS = 200_000
 """The most cells in all the maps together, which bounds the size of the page."""

@@ -59,7 +59,7 @@ class CohortSource(BaseModel):
 
 
 def located(options: _Options, folder: Path) -> _Options:
-    """The same options, with relative paths starting from `folder`. Twice is as good as once."""
+    """The same options, with relative paths starting from `folder`. It is idempotent."""
     start = folder.absolute()
     paths = {key: start / value.expanduser() for key, value in options if isinstance(value, Path)}
     return options.model_copy(update=paths)

@@ -6,10 +6,10 @@ from itertools import pairwise
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from milzoo.embedders import Embedder
 from milzoo.errors import InputError
-from milzoo.layers.conv_pool import ConvPool
 from milzoo.layers.dense import Dense
 from milzoo.layers.pixels import Pixels
 
@@ -46,7 +46,7 @@ class Nuclei(Embedder):
                 "suites, add --set data.margin=9."
             )
         widths = [48 * 5 * 5, *widths]
-        self.convs = nn.Sequential(ConvPool(3, 36, 4), ConvPool(36, 48, 3))
+        self.convs = nn.ModuleList([nn.Conv2d(3, 36, 4), nn.Conv2d(36, 48, 3)])
         self.layers = nn.ModuleList(Dense(a, b, dropout) for a, b in pairwise(widths))
         self.out_features = widths[-1]
         for name, parameter in self.named_parameters():
@@ -63,8 +63,10 @@ class Nuclei(Embedder):
         return x
 
     def _convolve(self, x: Tensor) -> Tensor:
-        maps: Tensor = self.convs(x)
-        return maps.permute(0, 2, 3, 1).flatten(1)
+        for conv in self.convs:
+            # ReLU commutes with the maximum, and after it has a quarter of the work.
+            x = F.max_pool2d(conv(x), 2).relu_()
+        return x.permute(0, 2, 3, 1).flatten(1)
 
 
 EMBEDDER = Nuclei

@@ -10,7 +10,7 @@ from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.layers.graph import MOST_FEATURE_TILES, Graph, nearest_in_features, nearest_in_space
 from milzoo.layers.linear import Linear
-from milzoo.pooler import Extent, Pooled, Pooler, Targets
+from milzoo.pooler import CohortShape, Pooled, Pooler, Targets
 from milzoo.registry import register_pooler
 
 
@@ -76,12 +76,12 @@ class GraphCNN(Pooler):
             nearest = nearest_in_space(bags.coords, bags.slide_index, self.neighbours)
         return Graph.from_nearest(nearest, bags)
 
-    def obstacle(self, extent: Extent) -> str | None:
-        by_features = self.graph == "features" or not extent.has_coords
-        if by_features and extent.most_tiles > MOST_FEATURE_TILES:
+    def obstacle(self, shape: CohortShape) -> str | None:
+        by_features = self.graph == "features" or not shape.has_coords
+        if by_features and shape.most_tiles > MOST_FEATURE_TILES:
             return (
                 f"builds a graph from features for bags of up to {MOST_FEATURE_TILES:,} tiles, "
-                f"and one has {extent.most_tiles:,}"
+                f"and one has {shape.most_tiles:,}"
             )
         return None
 

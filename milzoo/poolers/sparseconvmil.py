@@ -13,7 +13,7 @@ from milzoo.errors import InputError
 from milzoo.layers.sparse_map import SparseMap, flip_and_turn, lattice_cells, warp
 from milzoo.layers.spconv_adapter import SpconvConv
 from milzoo.layers.submanifold import SubmanifoldConv
-from milzoo.pooler import Extent, Pooled, Pooler
+from milzoo.pooler import CohortShape, Pooled, Pooler
 from milzoo.registry import register_pooler
 
 
@@ -73,8 +73,8 @@ class SparseConvMIL(Pooler):
     def sparse_map(self, bags: Bags) -> SparseMap:
         coords, cell = bags.coords, self.downsampling or bags.pitch
         if coords is None or cell is None:
-            extent = Extent(max(bags.sizes), coords is not None, bags.pitch)
-            raise InputError(f"sparseconvmil {self.obstacle(extent)}.")
+            shape = CohortShape(max(bags.sizes), coords is not None, bags.pitch)
+            raise InputError(f"sparseconvmil {self.obstacle(shape)}.")
         if self.training and self.augment == "flips":
             coords = flip_and_turn(coords, bags)
         elif self.training and self.augment == "full":
@@ -83,13 +83,13 @@ class SparseConvMIL(Pooler):
             return SparseMap(bags, lattice_cells(coords, cell, bags.slide_index), self.kernel)
         return SparseMap(bags, (coords.double() / cell).floor().long(), self.kernel)
 
-    def obstacle(self, extent: Extent) -> str | None:
-        if extent.has_coords and not (self.downsampling or extent.pitch):
+    def obstacle(self, shape: CohortShape) -> str | None:
+        if shape.has_coords and not (self.downsampling or shape.pitch):
             return (
                 "needs the size of a cell in pixels, as in sparseconvmil:downsampling=10, "
                 "since these tiles lie on no regular grid"
             )
-        return super().obstacle(extent)
+        return super().obstacle(shape)
 
     def diagnostics(self, pooled: Pooled, bags: Bags) -> dict[str, Tensor]:
         """The share of sites that see another site, and of tiles lost by merging."""

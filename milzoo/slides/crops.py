@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort, Indices
 from milzoo.data.load import load_cohort
-from milzoo.data.sets import Workspace
 from milzoo.data.source import CohortSource
 from milzoo.data.store import CropStore
 from milzoo.errors import InputError

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 import bench
-from bench import hardware
-from bench.batches import Loader
-from bench.entrants import Entrant
-from bench.models import build_model
-from bench.optimiser import Optimiser
-from bench.training import Trainer
+from bench.protocol.entrants import Entrant
+from bench.protocol.models import build_model
+from bench.training import hardware
+from bench.training.batches import Loader
+from bench.training.loop import Trainer
+from bench.training.optimiser import Optimiser
 from milzoo.data.load import cohort_from_arrays
 from milzoo.layers.pixels import EOSIN, HAEMATOXYLIN
 

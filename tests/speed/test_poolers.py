@@ -11,11 +11,11 @@ from scipy.spatial import KDTree
 from torch import nn
 
 import milzoo
-from bench.entrants import Entrant
-from bench.inference import autocast
-from bench.models import build_model
-from bench.optimiser import Optimiser
-from bench.settings import ModelSettings, TrainSettings
+from bench.protocol.entrants import Entrant
+from bench.protocol.models import build_model
+from bench.protocol.settings import ModelSettings, TrainSettings
+from bench.training.inference import autocast
+from bench.training.optimiser import Optimiser
 from milzoo.hardware import has_native_bf16
 from milzoo.layers.linear import linear
 from tests.milzoo.poolers import plain

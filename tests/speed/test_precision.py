@@ -13,14 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import bench
 import milzoo
-from bench.batches import Loader
-from bench.entrants import Entrant
 from bench.experiment import Experiment
-from bench.hardware import repeatable, resolve_precision
-from bench.models import build_model
-from bench.optimiser import Optimiser
-from bench.settings import Settings
-from bench.training import Trainer
+from bench.protocol.entrants import Entrant
+from bench.protocol.models import build_model
+from bench.protocol.settings import Settings
+from bench.training.batches import Loader
+from bench.training.hardware import repeatable, resolve_precision
+from bench.training.loop import Trainer
+from bench.training.optimiser import Optimiser
 from milzoo.data.load import cohort_from_arrays
 from milzoo.hardware import has_native_bf16
 from tests.speed.test_poolers import CPU

@@ -20,9 +20,9 @@ import torch
 
 import bench
 import milzoo
-from bench import metrics
-from bench.entrants import Entrant
 from bench.experiment import Experiment
+from bench.protocol.entrants import Entrant
+from milzoo.tasks.classification import metrics
 from tests.cohorts import make_suite, run
 from tests.faults import FORKS
 

@@ -2,9 +2,9 @@ from threading import Barrier
 
 import pytest
 
-from bench import cards
 from bench.download.bulk import fetch_all
 from bench.download.remote import Remote, partial
+from bench.protocol import cards
 from tests.bench.download.service import md5
 
 

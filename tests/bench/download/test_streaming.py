@@ -10,8 +10,8 @@ import pytest
 
 from bench.cli import main
 from bench.download import streaming
-from bench.suite import Suite
-from milzoo.data.sets import Workspace, tcga
+from bench.protocol.suite import Suite
+from milzoo.cohorts import Workspace, tcga
 from milzoo.slides.prepare import Outcome
 from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
 

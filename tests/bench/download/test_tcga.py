@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bench.cli import main
-from bench.download import gdc, taking_turns
+from bench.download import folder_lock, gdc
 
 LUAD = [f"TCGA-05-000{n}-01Z-00-DX1.{n}" for n in range(5)]
 LUSC = ["TCGA-18-0001-01Z-00-DX1.a", "TCGA-18-0001-06Z-00-DX2.b"]
@@ -208,7 +208,7 @@ def test_a_large_download_needs_consent(download, data, monkeypatch, typed, flag
 
 
 def test_one_download_at_a_time(download, data, capsys):
-    with taking_turns(data):
+    with folder_lock(data):
         assert download("tcga-nsclc") == 2
     assert "Another download" in capsys.readouterr().err
 

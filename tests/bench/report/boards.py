@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from bench import markup, metrics
 from bench.leaderboard.board import Board, BoardInfo, CohortInfo, Design, Row, Sweep, tidy
 from bench.leaderboard.documents import sweep_file
 from bench.leaderboard.entries import _line
 from bench.leaderboard.summary import mean_and_std, summarise
-from bench.records import Epoch, Record, Records, TileMap
+from bench.output import markup
+from bench.protocol.settings import Settings
 from bench.report.page import write_report
-from bench.settings import Settings
+from bench.trials.records import Epoch, Record, Records, TileMap
 from milzoo.files import write_file
+from milzoo.tasks.classification import metrics
 
 HOSTILE_CLASS = "<img src=x onerror=f()>"
 HOSTILE_POOLER = "_a:$\\x$,</svg><i>&amp;"

@@ -7,7 +7,6 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from bench.leaderboard.documents import read_sweep
 from bench.leaderboard.summary import summarise
-from bench.records import Records
 from bench.report import curves, scores
 from bench.report.confusion import confusion_matrices
 from bench.report.evidence import FALSE_POSITIVE_RATES, gather, roc_curve
@@ -15,6 +14,7 @@ from bench.report.figures import charts
 from bench.report.sheet import fitted, style
 from bench.report.sweep_curves import sweep_chart
 from bench.report.tile_maps import raster
+from bench.trials.records import Records
 from tests.bench.report.boards import add_sweep, make_board
 
 LONG = "sparseconvmil:channels=12,downsampling=10,shuffle_coords=true"

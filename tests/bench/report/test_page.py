@@ -13,8 +13,8 @@ import pytest
 
 import bench
 from bench.leaderboard.board import Board
-from bench.records import Records
 from bench.report.figures import save_figure
+from bench.trials.records import Records
 from milzoo.errors import InputError
 from tests import cohorts
 from tests.bench.report.boards import HOSTILE_CLASS, HOSTILE_POOLER, add_sweep, make_board, report

@@ -10,9 +10,9 @@ from PIL import Image
 
 import bench
 from bench.cli import main
-from bench.entrants import Entrant
-from milzoo.data.sets import Workspace
-from milzoo.data.sets.camelyon16 import read_reference
+from bench.protocol.entrants import Entrant
+from milzoo.cohorts import Workspace
+from milzoo.cohorts.camelyon16 import read_reference
 from milzoo.errors import InputError, MissingDataError
 from tests.cohorts import run
 from tests.slides import STROMA, TUMOUR, glass, paint, write_asap, write_slide

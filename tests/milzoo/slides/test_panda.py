@@ -5,9 +5,9 @@ import h5py
 import numpy as np
 import pytest
 
-from bench.splits import make_splits
-from bench.suite import members
-from milzoo.data.sets.panda import read_groups, read_labels
+from bench.protocol.splits import make_splits
+from bench.protocol.suite import members
+from milzoo.cohorts.panda import read_groups, read_labels
 from milzoo.errors import InputError
 from tests.cohorts import run
 from tests.slides import STROMA, glass, paint, write_slide

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file
 
 import bench
-from bench.batches import Loader, draw
-from milzoo.data.sets import prepared, tcga
+from bench.training.batches import Loader, draw
+from milzoo.cohorts import prepared, tcga
 from milzoo.data.table import read_table
 from milzoo.embedders import create_embedder
 from milzoo.embedders import timm as timm_embedder

@@ -1,0 +1,1 @@
+"""Text for people: the terminal, progress bars, and tables as Markdown, LaTeX and CSV."""

@@ -1,0 +1,1 @@
+"""Trained models on new slides: predictions and heatmaps."""

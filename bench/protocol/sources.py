@@ -1,0 +1,186 @@
+"""A hash of a pooler's or an embedder's code, so that an edit reruns its trials and no others."""
+
+import ast
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+import cloudpickle
+
+import milzoo
+from bench.protocol.hashing import checksum, digest
+from milzoo.files import stamp
+from milzoo.pooler import Pooler
+from milzoo.registry import Origin, list_poolers, origins, pooler_class
+
+_digests: dict[tuple[type[Pooler], tuple[str, ...]], str] = {}
+_stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
+
+
+def is_importable(cls: type[Pooler]) -> bool:
+    """Whether another process gets `cls` by importing its file."""
+    return cls.__module__ != "__main__" and _file(cls) is not None
+
+
+def source_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
+    """Covers the pooler's module, the project's and plugin's modules that it imports, and the
+    poolers that it builds by name.
+
+    Comments, docstrings, layout and version numbers do not count, nor do unrelated poolers in the
+    same file. An imported class is hashed once, since later edits on disk do not reach it.
+    """
+    texts = tuple(value for value in options.values() if isinstance(value, str))
+    if (cls, texts) not in _digests or not is_importable(cls):
+        sources, pending = {}, [cls]
+        while pending:
+            if (each := pending.pop()) not in sources:
+                sources[each], named = _sources(each, texts)
+                pending += named
+        _digests[cls, texts] = digest([(c.__qualname__, code) for c, code in sources.items()])
+    return _digests[cls, texts]
+
+
+@cache
+def module_digest(module: str) -> str:
+    """Covers one of the project's modules, and those that it imports."""
+    path = _own_module(module, "milzoo")
+    assert path is not None
+    return digest({name: code.text for name, _, code in _reachable(module, path)})
+
+
+def edited_files(cls: type[Pooler]) -> list[Path]:
+    """Those of a pooler's files that have changed since this process imported it."""
+    origin = origins[cls]
+    then = _stamps.get(cls, {}) | ({origin.file: origin.stamp} if origin.file else {})
+    return [file for file, old in then.items() if stamp(file) != old]
+
+
+def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], list[type[Pooler]]]:
+    """The code of each module that `cls` rests on, and the poolers that it may build by name."""
+    sources, named = {}, []
+    if file := _file(cls):
+        modules = _reachable(cls.__module__, file, cls.__qualname__)
+    else:  # A notebook's or a closure's code lives in memory alone.
+        sources[""] = checksum(cloudpickle.dumps(cls))
+        modules = _reachable("milzoo", Path(milzoo.__file__))
+    for module, path, code in modules:
+        _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
+        sources[module] = code.text
+        if module == "__main__":  # A script may set its globals anew before each run.
+            values = map(vars(sys.modules[module]).get, code.globals)
+            sources[module] += repr([v for v in values if isinstance(v, int | float | str)])
+        if code.creates:
+            names = (text.partition(":")[0] for text in [*code.strings, *texts])
+            named += [pooler_class(name) for name in names if name in list_poolers()]
+    return sources, named
+
+
+def _reachable(
+    start: str, file: Path, pooler: str | None = None
+) -> Iterator[tuple[str, Path, "_Code"]]:
+    """A module, perhaps the home of `pooler`, and those of its own that it imports, each once."""
+    pending, seen = [(start, file)], set()
+    while pending:
+        module, path = pending.pop()
+        if module in seen:
+            continue
+        seen.add(module)
+        code = _read(path, stamp(path), pooler if path == file else None)
+        yield module, path, code
+        package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+        for name in (name for name in code.imports if package or not name.startswith(".")):
+            name = resolve_name(name, package)
+            if found := _own_module(name, start.partition(".")[0]):
+                pending.append((name, found))
+
+
+def _file(cls: type[Pooler]) -> Path | None:
+    return None if "<locals>" in cls.__qualname__ else Origin.of(cls).file
+
+
+@dataclass
+class _Code:
+    """`globals` are the names that its functions use. `creates`: it calls `create_pooler`."""
+
+    text: str = ""
+    imports: list[str] = field(default_factory=list)
+    strings: list[str] = field(default_factory=list)
+    globals: list[str] = field(default_factory=list)
+    creates: bool = False
+
+
+@cache
+def _read(path: Path, _stamp: object, pooler: str | None) -> _Code:
+    """A module's code. If it is `pooler`'s home, without the poolers that it has no use for."""
+    tree, code = ast.parse(path.read_bytes()), _Code()
+    if pooler is not None:
+        tree = _without_other_poolers(tree.body, pooler)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
+            node.body = [line for line in node.body if not _is_inert(line)]
+        match node:
+            case ast.FunctionDef():
+                code.globals += [name.id for name in ast.walk(node) if isinstance(name, ast.Name)]
+            case ast.Import(names):
+                code.imports += [alias.name for alias in names]
+            case ast.ImportFrom(module, names, level):  # Each name may be a module too.
+                parent = f"{module}." if module else ""
+                code.imports += ["." * level + (module or "")]
+                code.imports += ["." * level + parent + alias.name for alias in names]
+            case ast.Constant(str(text)):
+                code.strings.append(text)
+            case ast.Call(ast.Name("create_pooler") | ast.Attribute(attr="create_pooler")):
+                code.creates = True
+    code.text = ast.unparse(tree)
+    return code
+
+
+def _is_inert(line: ast.stmt) -> bool:
+    match line:
+        case ast.Expr(ast.Constant()) | ast.Assign([ast.Name("__version__")], ast.Constant()):
+            return True
+    return False
+
+
+def _without_other_poolers(body: list[ast.stmt], own: str) -> ast.Module:
+    others = {
+        node.name: node
+        for node in body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        and node.name != own
+        and any("register_pooler" in ast.unparse(decorator) for decorator in node.decorator_list)
+    }
+    while True:
+        tree = ast.Module([node for node in body if node not in others.values()], [])
+        used = others.keys() & {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        if not used:
+            return tree
+        others = {name: node for name, node in others.items() if name not in used}
+
+
+@cache
+def _own_module(name: str, plugin: str) -> Path | None:
+    """The file of a module, found without importing it. `None` for a third-party library."""
+    top, *rest = name.split(".")
+    try:
+        spec = find_spec(top)
+    except ValueError:
+        return None
+    if spec is None:
+        return None
+    if folders := spec.submodule_search_locations:
+        base = Path(next(iter(folders)), *rest)
+        candidates = [base / "__init__.py", base.with_suffix(".py")]
+    else:
+        candidates = [Path(spec.origin)] if spec.origin and not rest else []
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    for path in candidates:
+        installed = any(path.is_relative_to(folder) for folder in libraries)
+        if path.suffix == ".py" and path.is_file() and (top in ("milzoo", plugin) or not installed):
+            return path
+    return None

@@ -1,0 +1,126 @@
+"""Dividing a cohort into training, validation and test parts that share no patient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from bench.protocol.hashing import digest
+from bench.protocol.settings import Settings
+from milzoo.data.cohort import Cohort, GivenSplit, Indices
+from milzoo.errors import InputError, counted, some
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Sorted bag indices of each part, and the seed of every trial on them."""
+
+    repeat: int
+    fold: int
+    seed: int
+    train: Indices
+    val: Indices
+    test: Indices
+
+    @property
+    def parts(self) -> dict[str, Indices]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.repeat, self.fold, self.seed, self.parts)
+
+
+def make_splits(cohort: Cohort, settings: Settings) -> list[Split]:
+    """The cohort's own splits, or stratified folds, once for each repeat."""
+    groups = _groups(cohort, settings)
+    splits = []
+    for repeat in range(settings.split.repeats):
+        random = np.random.default_rng([settings.seed, repeat])
+        for fold, given in enumerate(cohort.splits or _folds(cohort, groups, settings, random)):
+            train, val = given.train, given.val
+            if not len(val):
+                shares = [1 - settings.split.val, settings.split.val]
+                part = deal(groups[train], cohort.labels[train], shares, random)
+                train, val = train[part == 0], train[part == 1]
+            seed = np.random.SeedSequence([settings.seed, repeat, fold]).generate_state(1)[0]
+            splits.append(Split(repeat, fold, int(seed), train, val, given.test))
+            _check(splits[-1], cohort, groups, settings)
+    return splits
+
+
+def deal(
+    groups: Indices, labels: Indices, shares: Sequence[float], random: np.random.Generator
+) -> Indices:
+    """Each bag's part: whole groups are dealt out so that each part gets its share of each class.
+
+    Large groups go first, while there is still room to even them out. Their order is blurred so
+    that repeats differ even when no two groups are of one size.
+    """
+    _, group = np.unique(groups, return_inverse=True)
+    counts = np.zeros((group.max() + 1, labels.max() + 1))
+    np.add.at(counts, (group, labels), 1)
+    sizes = counts.sum(1)
+    weights = counts / np.maximum(counts.sum(0), 1)
+    share = np.array(shares)
+    filled = np.zeros((len(share), counts.shape[1]))
+    total = np.zeros(len(share))
+    part_of = np.empty(len(counts), dtype=np.int64)
+    for g in np.argsort(-sizes * random.uniform(0.5, 1.5, len(sizes)), kind="stable"):
+        fullness = (filled + weights[g] / 2) @ weights[g] / share
+        # Where the classes leave a tie, the emptier part wins.
+        part = part_of[g] = np.lexsort((total / share, fullness.round(12)))[0]
+        filled[part] += weights[g]
+        total[part] += sizes[g]
+    return part_of[group]
+
+
+def _folds(
+    cohort: Cohort, groups: Indices, settings: Settings, random: np.random.Generator
+) -> list[GivenSplit]:
+    folds, test = settings.split.folds, settings.split.test
+    shares = [1 / folds] * folds if folds > 1 else [test, 1 - test]
+    part = deal(groups, cohort.labels, shares, random)
+    bags = np.arange(len(part))
+    return [GivenSplit(bags[part != fold], bags[:0], bags[part == fold]) for fold in range(folds)]
+
+
+def _groups(cohort: Cohort, settings: Settings) -> Indices:
+    """A number for each bag. Bags with the same one must stay in one part."""
+    patients = np.unique(cohort.patients or cohort.bags, return_inverse=True)[1]
+    if settings.split.group == "patient":
+        return patients
+    if cohort.sites is None:
+        raise InputError(
+            "split.group=site needs each slide's site. Name its column with --site-column."
+        )
+    # A patient seen at two sites ties them together.
+    groups = np.unique(cohort.sites, return_inverse=True)[1]
+    for patient in np.flatnonzero(np.bincount(patients) > 1):
+        linked = groups[patients == patient]
+        groups[np.isin(groups, linked)] = linked.min()
+    return groups
+
+
+def _check(split: Split, cohort: Cohort, groups: Indices, settings: Settings) -> None:
+    where = f"repeat {split.repeat}, fold {split.fold}"
+    unit = settings.split.group
+    for name, bags in split.parts.items():
+        if not len(bags):
+            raise InputError(
+                f"The {name} part of {where} is empty: {counted(len(set(groups)), unit)} are too "
+                "few for this protocol. Lower split.folds, or raise split.val."
+            )
+    for (one, bags), (other, more) in combinations(split.parts.items(), 2):
+        if len(shared := more[np.isin(groups[more], groups[bags])]):
+            raise InputError(
+                f"In {where} of the given splits, the {other} part shares a {unit} with the {one} "
+                f"part ({some(cohort.bags[bag] for bag in shared)}), which split.group forbids."
+            )
+    if len(set(cohort.labels[split.train])) < 2:
+        raise InputError(
+            f"The training part of {where} holds one class only. The other classes come from too "
+            f"few {unit}s to be both learned and tested."
+        )

@@ -1,0 +1,157 @@
+"""What a sweep may vary, and over which values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from bench.experiment import Experiment
+from bench.protocol.entrants import SHUFFLE, Entrant
+from bench.protocol.settings import Settings
+from bench.protocol.splits import Split
+from bench.search.candidates import RANGES, varied
+from bench.trials.trial import Trial
+from milzoo.data.cohort import Cohort, Indices
+from milzoo.errors import InputError, unknown
+from milzoo.options import format_value, parse_value
+
+_GRIDS: dict[str, Sequence[float]] = {
+    "train.lr": (1e-4, 3e-4, 1e-3, 3e-3),
+    "train.weight_decay": (0, 1e-4, 1e-2, 1e-1),
+    "train.batch_size": (1, 4, 16, 64),
+    "model.dropout": (0, 0.1, 0.25, 0.5),
+    "model.width": (64, 128, 256, 512),
+}
+
+
+def key_of(parameter: str, entrant: Entrant) -> str:
+    """The option or setting that a parameter's name stands for."""
+    if parameter in entrant.options or parameter == SHUFFLE:
+        return parameter
+    key = "train.tiles" if parameter == "tiles" else parameter
+    if key in ("seed", "train.select") or key.startswith("split."):
+        raise InputError(
+            f"'{key}' cannot be swept: all values are judged alike, on the same splits and seeds."
+        )
+    if key not in Settings().flat():
+        settings = [
+            key for key in Settings().flat() if key.startswith(("train.", "eval.", "model."))
+        ]
+        hint = unknown("parameter", parameter, [*entrant.options, "tiles", *settings])
+        raise InputError(f"'{parameter}' cannot act on {entrant.name}. {hint}")
+    return key
+
+
+def ready_values(key: str, entrant: Entrant, experiment: Experiment) -> Sequence[Any]:
+    store = experiment.cohort.store
+    if key in ("train.tiles", "eval.tiles"):  # Powers of two up to the median bag, then all tiles.
+        top = int(np.log2(np.median(store.sizes)))
+        return [*(2**power for power in range(max(top - 4, 0), top + 1)), 0]
+    grids = {**_GRIDS, SHUFFLE: (False, True), **entrant.cls.search_space(store.pitch)}
+    if key not in grids:
+        raise InputError(f"There are no ready values for '{key}'. Give some with --values.")
+    return grids[key]
+
+
+def distribution(
+    key: str, values: Sequence[Any] | None, entrant: Entrant, experiment: Experiment
+) -> BaseDistribution:
+    """For a search. `LOW..HIGH` is a range, on a log scale if it spans two powers of ten."""
+    if values is None and key in RANGES:
+        return RANGES[key]
+    values = ready_values(key, entrant, experiment) if values is None else values
+    if key.endswith(".tiles"):
+        values = [0 if value == "all" else value for value in values]
+    if len(values) != 1 or ".." not in str(values[0]):
+        return choices(values)
+    low, _, high = map(parse_value, values[0].partition(".."))
+    if not (isinstance(low, int | float) and isinstance(high, int | float) and low < high):
+        raise InputError(f"Write the range of '{key}' as LOW..HIGH, not '{values[0]}'.")
+    log = low > 0 and high >= 100 * low
+    if isinstance(low, int) and isinstance(high, int):
+        return IntDistribution(low, high, log=log)
+    return FloatDistribution(low, high, log=log)
+
+
+def choices(values: Sequence[Any]) -> CategoricalDistribution:
+    """Optuna stores scalars only, so a list travels as its text."""
+    plain = (format_value(v) if isinstance(v, list | tuple) else v for v in values)
+    return CategoricalDistribution(list(dict.fromkeys(plain)))
+
+
+def values_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: parse_value(v) if isinstance(v, str) else v for key, v in params.items()}
+
+
+def refuse_idle(
+    key: str, space: BaseDistribution, entrant: Entrant, experiment: Experiment
+) -> None:
+    """Refuse a parameter whose values are wrong, or would all give the same result."""
+    assert isinstance(space, CategoricalDistribution | IntDistribution | FloatDistribution)
+    values = (
+        space.choices if isinstance(space, CategoricalDistribution) else (space.low, space.high)
+    )
+    if len(values) < 2:
+        raise InputError(f"A sweep needs two values or more of '{key}'.")
+    split = experiment.splits[0]
+    trials = [varied(experiment, entrant, values_of({key: v}), split) for v in values]
+    for trial in trials:
+        if obstacle := experiment.obstacle(trial.entrant):
+            raise InputError(f"'{trial.entrant.label}' cannot be swept here: it {obstacle}.")
+    if not experiment.missing(trials):
+        return
+    experiment.check(trials)
+    if reason := _why_idle(key, values, trials):
+        raise InputError(f"'{key}' cannot act on {entrant.label} here: {reason}.")
+
+
+def _why_idle(key: str, values: Sequence[Any], trials: Sequence[Trial]) -> str | None:
+    largest, epochs = trials[0].cohort.store.sizes.max(), trials[0].settings.train.epochs
+    if key.endswith(".tiles"):
+        if not any(0 < value < largest for value in values):
+            return f"no bag has more than {largest:,} tiles"
+    elif key == "train.patience":
+        if not any(0 < value < epochs - 1 for value in values):
+            return f"none of the values can stop {epochs} epochs early"
+    elif key == "train.threads":
+        return "it changes only the speed"
+    # An option may act late in training only, so a tie after two epochs is looked at again.
+    elif not key.startswith("train.") and not any(_outcomes_differ(trials, n) for n in (2, epochs)):
+        return "every value gives one model"
+    return None
+
+
+def _outcomes_differ(trials: Sequence[Trial], epochs: int) -> bool:
+    """Only training can tell whether an option acts, so train on a handful of bags."""
+    split, cohort = trials[0].split, trials[0].cohort
+    few = {name: _handful(bags, cohort) for name, bags in split.parts.items()}
+    split = Split(0, 0, split.seed, **few)
+    outcomes = set()
+    for trial in trials:
+        settings = trial.settings.updated({"train.epochs": epochs, "train.patience": 0})
+        try:
+            record, _ = replace(trial, split=split, settings=settings).run(
+                torch.device(trial.device)
+            )
+        except Exception:  # A value that fails is for the sweep to show.
+            return True
+        results = record.model_dump_json(include={"probabilities", "test", "maps"})
+        outcomes.add((results, *(epoch.val_loss for epoch in record.history)))
+        if len(outcomes) > 1:
+            return True
+    return False
+
+
+def _handful(bags: Indices, cohort: Cohort) -> Indices:
+    """The two largest bags of each class, since an option such as a top-k acts on those first."""
+    by_size = bags[np.argsort(-cohort.store.sizes[bags], kind="stable")]
+    labels = cohort.labels[by_size]
+    return np.sort(np.concatenate([by_size[labels == label][:2] for label in np.unique(labels)]))

@@ -1,0 +1,1 @@
+"""The training loop, with its batches, optimiser and checkpoints."""

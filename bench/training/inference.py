@@ -1,0 +1,76 @@
+"""A model's output on whole bags."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.training.batches import Draw, Loader
+from milzoo.data.cohort import Indices
+from milzoo.model import Model
+from milzoo.tasks.classification.metrics import Floats
+
+
+@dataclass(frozen=True)
+class Inference:
+    """
+    Attributes:
+        probabilities: (bags, classes).
+        tiles: How many tiles went through the model.
+        diagnostics: The pooler's own figures, averaged over the bags.
+        rows: (tiles,): the store's row of each tile score, if they were asked for and exist.
+        scores: (tiles,), or with more than two classes perhaps (tiles, classes) log-probabilities.
+        tile_extras: With the scores, what else the pooler says of each tile.
+    """
+
+    probabilities: Floats
+    tiles: int
+    diagnostics: dict[str, float]
+    rows: Indices | None
+    scores: Floats | None
+    tile_extras: dict[str, np.ndarray]
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16) if precision == "bf16" else nullcontext()
+
+
+@torch.no_grad()
+def infer(
+    model: Model, loader: Loader, draws: Iterable[Draw], precision: str, tile_scores: bool = False
+) -> Inference:
+    model.eval()
+    logits, scores, rows = [], [], []
+    diagnostics, extras = defaultdict(list), defaultdict(list)
+    tiles = 0
+    with autocast(loader.device, precision):
+        for each, bags in loader(draws):
+            bag_logits, pooled, embedded = model(bags)
+            logits.append(bag_logits)
+            tiles += len(bags.features)
+            for name, values in model.pooler.diagnostics(pooled, embedded).items():
+                diagnostics[name].append(values.float())
+            if tile_scores and pooled.scores is not None:
+                scores.append(_comparable(pooled.scores.double()).cpu().numpy())
+                rows += each.rows
+                for name in model.pooler.tile_extras:
+                    extras[name].append(pooled.extras[name].cpu())
+    return Inference(
+        torch.cat(logits).double().softmax(1).cpu().numpy(),
+        tiles,
+        {name: torch.cat(values).mean().item() for name, values in diagnostics.items()},
+        np.concatenate(rows) if scores else None,
+        np.concatenate(scores) if scores else None,
+        {name: torch.cat(values).numpy() for name, values in extras.items()},
+    )
+
+
+def _comparable(scores: Tensor) -> Tensor:
+    """Per-class logits mean something only relative to each other."""
+    if scores.ndim == 1:
+        return scores
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores.log_softmax(1)

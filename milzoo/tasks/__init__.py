@@ -1,0 +1,1 @@
+"""Kinds of target. A task owns all that depends on the kind."""

@@ -1,0 +1,91 @@
+import os
+from dataclasses import replace
+
+import loky
+import pytest
+import torch
+
+from bench.executors.local import LocalExecutor, default_workers, give_up, perform_once
+from bench.training import hardware
+from bench.trials.records import Records
+from tests.cohorts import make_trial
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+GB = 1 << 30
+
+
+@pytest.mark.parametrize(
+    ("slurm", "memory", "settings", "devices", "workers"),
+    [
+        (None, 500, {}, [CPU], 64),
+        ("6", 500, {}, [CPU], 6),
+        (None, 500, {"train.threads": 4}, [CPU], 16),
+        (None, 4, {}, [CPU], 7),
+        (None, 4, {"model.width": 16_000}, [CPU], 5),
+        (None, 0.5, {}, [CPU], 1),
+        (None, 500, {}, [GPU, GPU], 8),
+        (None, 8, {}, [GPU, GPU], 2),
+    ],
+)
+def test_workers_fit_the_cores_and_the_memory_for_the_hungriest_trial(
+    tmp_path, monkeypatch, slurm, memory, settings, devices, workers
+):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 64)
+    monkeypatch.setattr(hardware, "memory_limit", lambda: int(memory * GB))
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", slurm or "")
+    small = make_trial(tmp_path, "mean")
+    large = replace(small, settings=small.settings.updated(settings))
+    assert default_workers([small, large], devices) == workers
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "variables"),
+    [
+        ("0::/job/step", {"job/memory.max": 5 << 20, "job/step/memory.max": "max"}, {}),
+        ("4:memory:/job", {"memory/job/memory.limit_in_bytes": 5 << 20}, {}),
+        ("0::/", {}, {"SLURM_MEM_PER_NODE": "5"}),
+        ("0::/", {}, {"SLURM_MEM_PER_CPU": "1", "SLURM_CPUS_ON_NODE": "5"}),
+    ],
+)
+def test_the_memory_limit_is_the_container_s_or_the_job_s(
+    tmp_path, monkeypatch, membership, files, variables
+):
+    contents = {f"sys/fs/cgroup/{name}": limit for name, limit in files.items()}
+    for name, content in (contents | {"proc/self/cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert hardware.memory_limit(tmp_path) == 5 << 20
+
+
+def test_a_trial_that_another_command_holds_is_left_to_it(tmp_path, performed):
+    trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
+    with records.lock(trial.key):
+        assert not perform_once(trial, records, CPU, wait=False)
+    assert not performed
+    for _ in range(2):
+        assert perform_once(trial, records, CPU, wait=False)
+    assert performed == ["mean"]
+
+
+def test_giving_up_does_not_replace_another_command_s_result(tmp_path):
+    trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
+    perform_once(trial, records, CPU, wait=True)
+    give_up(trial, records, "its worker died")
+    assert records.read(trial.key).ok
+
+
+class Unreadable:
+    """Pickles well, and fails in the worker, as a plugin does that is edited during a run."""
+
+    def __reduce__(self):
+        return os.stat, ("no-such-plugin.py",)
+
+
+def test_a_trial_that_a_worker_cannot_load_is_recorded_with_the_cause(tmp_path):
+    trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
+    trial = replace(trial, cohort=replace(trial.cohort, notes=(Unreadable(),)))
+    with LocalExecutor(1, "cpu") as executor:
+        assert list(executor.perform([trial], records)) == [trial]
+    assert "no-such-plugin.py" in records.read(trial.key).error

@@ -1,0 +1,91 @@
+import errno
+
+import pytest
+import torch
+
+import milzoo
+from bench.training import checkpoints
+from bench.training.loop import Trainer
+from tests.cohorts import make_suite, make_trial
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """The number of each epoch that is trained. A checkpoint follows every one."""
+    trained, train_epoch = [], Trainer._train_epoch
+
+    def noting(trainer, bags, optimiser, epoch):
+        trained.append(epoch)
+        return train_epoch(trainer, bags, optimiser, epoch)
+
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(Trainer, "_train_epoch", noting)
+    return trained
+
+
+def interrupt(trial, file, after):
+    """Stop as the checkpoint that follows `after` epochs is written."""
+    save = checkpoints.Checkpoint.save_if_due
+
+    def save_and_stop(checkpoint, history):
+        save(checkpoint, history)
+        if len(history) == after:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            trial.run(CPU, file)
+
+
+def outcome(trial, file=None):
+    record, weights = trial.run(CPU, file)
+    timings = {"tiles_per_second": True, "history": {"__all__": {"seconds"}}}
+    return record.model_dump_json(exclude=timings), weights
+
+
+@pytest.mark.parametrize(
+    ("pooler", "settings"),
+    [
+        *((name, {}) for name in milzoo.list_poolers()),
+        ("flow-mil:alternate=true,norm=batch", {}),
+        ("attention", {"train.optimiser": "sgd", "train.tiles": 4, "eval.tiles": 5}),
+        ("attention", {"train.precision": "bf16"}),
+    ],
+)
+def test_a_resumed_trial_equals_an_undisturbed_one_bit_for_bit(tmp_path, epochs, pooler, settings):
+    suite = make_suite(24, coords=True).updated({"train.epochs": 4, **settings})
+    trial, file = make_trial(tmp_path, pooler, suite), tmp_path / "checkpoint"
+    for after in (1, 3):
+        interrupt(trial, file, after)
+    resumed = outcome(trial, file)
+    assert epochs == [0, 1, 2, 3]
+    assert resumed == outcome(trial)
+
+
+def test_a_damaged_checkpoint_is_named_and_not_used(tmp_path, epochs, caplog):
+    trial, file = make_trial(tmp_path, "attention"), tmp_path / "checkpoint"
+    interrupt(trial, file, 2)
+    file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    resumed = outcome(trial, file)
+    assert epochs == [0, 1, 0, 1, 2]
+    assert str(file) in caplog.text
+    assert resumed == outcome(trial)
+
+
+def test_no_room_for_a_checkpoint_does_not_stop_training(tmp_path, epochs, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoints, "write_file", full)
+    trial = make_trial(tmp_path, "attention")
+    assert outcome(trial, tmp_path / "checkpoint") == outcome(trial)
+    assert "No space left" in caplog.text
+
+
+def test_a_short_trial_writes_no_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints.time, "monotonic", lambda: 0.0)
+    make_trial(tmp_path, "mean").run(CPU, tmp_path / "checkpoint")
+    assert not (tmp_path / "checkpoint").exists()
