@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bench.api import plan, run, sweep
+    from bench.api import StudyResult, plan, run, run_study, sweep
     from bench.executors.local import LocalExecutor
     from bench.executors.slurm import SlurmExecutor
     from bench.prediction.ensemble import predict
@@ -15,11 +15,13 @@ __all__ = [
     "LocalExecutor",
     "Result",
     "SlurmExecutor",
+    "StudyResult",
     "Suite",
     "plan",
     "predict",
     "rewrite",
     "run",
+    "run_study",
     "sweep",
 ]
 
@@ -28,11 +30,13 @@ _HOMES = {
     "LocalExecutor": "executors.local",
     "Result": "publish",
     "SlurmExecutor": "executors.slurm",
+    "StudyResult": "api",
     "Suite": "protocol.suite",
     "plan": "api",
     "predict": "prediction.ensemble",
     "rewrite": "publish",
     "run": "api",
+    "run_study": "api",
     "sweep": "api",
 }
 

@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bench.executors.base import Executor
+from bench.executors.dispatch import missing
 from bench.executors.local import LocalExecutor
 from bench.experiment import Experiment
-from bench.leaderboard.entries import Entries, describe
+from bench.leaderboard.entries import Entries
+from bench.leaderboard.naming import check_name
+from bench.leaderboard.ranks import write_summary
 from bench.protocol import limits
 from bench.protocol.entrants import Entrant
+from bench.protocol.models import build_model
 from bench.protocol.plugins import load_plugin
 from bench.protocol.sources import edited_files
-from bench.protocol.suite import Suite
-from bench.publish import Result, publish
-from milzoo.errors import InputError
+from bench.protocol.suite import Suite, members
+from bench.publish import Result
+from bench.study import BoardJob, boards_of, run_boards
+from bench.trials.trial import Trial
+from milzoo.errors import InputError, some
 from milzoo.options import format_value
 from milzoo.registry import pooler_class
 
@@ -46,20 +54,65 @@ def run(
         executor: Where trials run. By default on this machine's GPUs, or else all its cores.
     """
     with executor or LocalExecutor() as executor:
-        suite = _suite(suite, settings)
-        entrants = _entrants(suite, poolers, plugins)
-        experiment = Experiment.prepare(suite, executor, Path(out), name, tune)
-        able, skipped = _admit(experiment, entrants)
-        entries = Entries(plugins=[*map(str, plugins)], skipped=skipped)
-        if tune:
-            from bench.search import tuning
+        job = _job(_suite(suite, settings), poolers, plugins, tune, name, Path(out), executor)
+        return run_boards([job], executor, job.run_folder)[0]
 
-            tuning.tune(experiment, able, entries)
-        else:
-            trials = [experiment.trial(e, split) for split in experiment.splits for e in able]
-            for trial, record in zip(trials, experiment.perform(trials), strict=True):
-                entries.records.setdefault(trial.entrant.label, []).append(record)
-    return publish(experiment, entries)
+
+@dataclass(frozen=True)
+class StudyResult:
+    """
+    Attributes:
+        folder: Holds `summary.csv`, `summary.md` and `summary.tex`.
+        summary: A line for each pooler, with a column for each task and its `mean_rank`.
+        results: Each task's leaderboard.
+    """
+
+    folder: Path
+    summary: pd.DataFrame
+    results: dict[str, Result]
+
+    @property
+    def failed(self) -> int:
+        return sum(result.failed for result in self.results.values())
+
+
+def run_study(
+    suites: Suite | str | Path | Sequence[Suite | str | Path],
+    poolers: Sequence[str] | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Sequence[str | Path] = (),
+    tune: int = 0,
+    name: str | None = None,
+    out: str | Path = ".",
+    executor: Executor | None = None,
+) -> StudyResult:
+    """Write a leaderboard for each suite and target, and one summary of them all.
+
+    Args:
+        suites: A suite with several targets, a group such as `classic`, or a list of suites.
+        name: The summary's name. By default the suite's or the group's, or else `study`.
+
+    The other arguments are those of `run`.
+    """
+    if isinstance(suites, str | Path):
+        title, suites = Path(suites).stem, members(str(suites))
+    elif isinstance(suites, Suite):
+        title, suites = suites.name, [suites]
+    else:
+        title = "study"
+    check_name(title := name or title, asked=bool(name))
+    if not (boards := boards_of([_suite(suite, settings) for suite in suites], name)):
+        raise InputError("A study needs at least one suite.")
+    with executor or LocalExecutor() as executor:
+        jobs = [
+            _job(suite, poolers, plugins, tune, asked, Path(out), executor)
+            for suite, asked in boards.values()
+        ]
+        done = run_boards(jobs, executor, Path(out) / "runs" / title)
+    results, folder = dict(zip(boards, done, strict=True)), Path(out) / "leaderboards" / title
+    summary = write_summary(folder, {task: result.board for task, result in results.items()})
+    return StudyResult(folder, summary, results)
 
 
 def sweep(
@@ -82,25 +135,26 @@ def sweep(
 
     The other arguments are those of `run`.
     """
+    from bench.search.candidates import Runner  # Optuna is slow to import.
     from bench.search.sweeps import Sweeper
 
     if not parameters:
         raise InputError("Name at least one parameter to sweep.")
-    with executor or LocalExecutor() as executor:
-        suite = _suite(suite, settings)
-        (entrant,) = _entrants(suite, [pooler], plugins)
-        experiment = Experiment.prepare(suite, executor, Path(out), name)
-        grid = math.prod(len(values) for values in parameters.values() if values is not None)
-        limits.check_trials(len(experiment.splits) * (trials or grid))
-        sweeper = Sweeper(experiment, entrant, parameters, trials)
-        facts, table = sweeper.run()
-    words = ["--pooler", entrant.label, *(["--trials", str(trials)] if trials else [])]
+    words = ["--trials", str(trials)] if trials else []
     for parameter, values in parameters.items():
         given = "" if values is None else "=" + ",".join(map(format_value, values))
         words += ["--param", parameter + given]
-    entries = Entries(plugins=[*map(str, plugins)], sweeps={sweeper.name: (facts, table)})
-    facts.command = describe(experiment, entries.plugins).command("sweep", *words)
-    return publish(experiment, entries)
+    entries = Entries()
+    with executor or LocalExecutor() as executor:
+        job = _job(_suite(suite, settings), [pooler], plugins, 0, name, Path(out), executor)
+        grid = math.prod(len(values) for values in parameters.values() if values is not None)
+        limits.check_trials(len(job.experiment.splits) * (trials or grid))
+        runner = Runner(job.experiment, executor, job.run_folder)
+        for entrant in [*job.skipped, *job.able]:  # A swept value may lift the obstacle.
+            sweeper = Sweeper(runner, entrant, parameters, trials)
+            facts, _ = entries.sweeps[sweeper.name] = sweeper.run()
+            facts.command = job.info.command("sweep", "--pooler", entrant.label, *words)
+    return job.publish(entries)
 
 
 @dataclass(frozen=True)
@@ -126,20 +180,44 @@ def plan(
     executor: Executor | None = None,
 ) -> Plan:
     """Check the data and count the trials of `run`, without training."""
-    suite = _suite(suite, settings)
-    entrants = _entrants(suite, poolers, plugins)
-    experiment = Experiment.prepare(
-        suite, executor or LocalExecutor(), Path(out), name, tune, may_embed=False
-    )
-    able, skipped = _admit(experiment, entrants)
+    suite, executor = _suite(suite, settings), executor or LocalExecutor()
+    job = _job(suite, poolers, plugins, tune, name, Path(out), executor, may_embed=False)
     done, to_do, disk = {}, {}, 0
-    for entrant in able:
-        trials = [experiment.trial(entrant, split) for split in experiment.splits]
-        experiment.check(trials)
-        done[entrant.label] = len(trials) - len(experiment.missing(trials))
-        to_do[entrant.label] = len(trials) * max(tune, 1) - done[entrant.label]
-        disk += to_do[entrant.label] * trials[0].disk()
-    return Plan(experiment.name, done, to_do, skipped, disk)
+    every = job.trials()
+    for entrant in job.able:
+        trials = [trial for trial in every if trial.entrant is entrant]
+        done[entrant.row] = len(trials) - len(missing(trials))
+        to_do[entrant.row] = len(trials) * max(tune, 1) - done[entrant.row]
+        disk += to_do[entrant.row] * _disk(trials[0])
+    skipped = {entrant.row: reason for entrant, reason in job.skipped.items()}
+    return Plan(job.info.name, done, to_do, skipped, disk)
+
+
+def _disk(trial: Trial) -> int:
+    """Roughly how many bytes the record, the weights and the lines of predictions take."""
+    cohort = trial.cohort
+    model = build_model(trial.entrant, trial.settings.model, cohort.store.width, cohort.task)
+    weights = sum(tensor.nbytes for tensor in model.state_dict().values())
+    numbers = len(trial.split.test) * (cohort.task.outputs + 3)
+    return weights + 2 * 22 * numbers + 120 * trial.settings.train.epochs + 3000
+
+
+def _job(
+    suite: Suite,
+    poolers: Sequence[str] | None,
+    plugins: Sequence[str | Path],
+    tune: int,
+    name: str | None,
+    out: Path,
+    executor: Executor,
+    may_embed: bool = True,
+) -> BoardJob:
+    if targets := suite.targets():
+        raise InputError(f"There is a list of targets ({some(targets)}). Use bench.run_study.")
+    check_name(name or suite.name, asked=name is not None)
+    entrants = _entrants(suite, poolers, plugins)
+    experiment = Experiment.prepare(suite, executor, out, tune, may_embed)
+    return BoardJob.prepare(experiment, entrants, plugins, out, name)
 
 
 def _suite(suite: Suite | str | Path, settings: Mapping[str, Any] | None) -> Suite:
@@ -160,13 +238,3 @@ def _entrants(
                 "that module and then the pooler's own to importlib.reload."
             )
     return list(entrants.values())
-
-
-def _admit(
-    experiment: Experiment, entrants: Sequence[Entrant]
-) -> tuple[list[Entrant], dict[str, str]]:
-    """Those that can run on the cohort, and why each of the others cannot."""
-    skipped = {e.label: reason for e in entrants if (reason := experiment.obstacle(e))}
-    able = [entrant for entrant in entrants if entrant.label not in skipped]
-    limits.check_trials(len(experiment.splits) * len(able) * max(experiment.tune, 1))
-    return able, skipped

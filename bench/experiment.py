@@ -1,173 +1,136 @@
-"""A suite made ready to run: its cohort loaded, its splits drawn, its name settled."""
+"""A suite made ready to run: its cohort loaded, its settings resolved and its splits drawn."""
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
+
 from bench.executors.base import Executor
-from bench.leaderboard.board import stored_fingerprint
-from bench.output.progress import track
 from bench.protocol import limits
-from bench.protocol.entrants import Entrant
+from bench.protocol.entrants import Entrant, own_settings
 from bench.protocol.hashing import digest, named_files
-from bench.protocol.models import build_embedder
 from bench.protocol.settings import Settings
-from bench.protocol.splits import Split, make_splits
+from bench.protocol.splits import Split, make_splits, thinned
 from bench.protocol.suite import Suite
 from bench.training import hardware, loop
-from bench.trials.records import Record, Records
+from bench.trials.admission import Admission
+from bench.trials.records import Records
 from bench.trials.trial import Trial
-from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, unknown
 from milzoo.options import parse_spec
-from milzoo.pooler import CohortShape
-from milzoo.tasks.classification import metrics
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
     """
     Attributes:
-        settings: The suite's, with the precision resolved.
-        asked_name: The name that the user gave, if any.
+        cohorts: The same bags and labels under each encoder's name, or under "" if there is one.
+        settings: The suite's, with `auto` and `loss` resolved.
+        device: `cpu` or `cuda`.
         tune: How many candidates each pooler may try on each split. 0 is no tuning.
     """
 
     suite: Suite
-    cohort: Cohort
+    cohorts: dict[str, Cohort]
     settings: Settings
     splits: list[Split]
-    executor: Executor
-    out: Path
-    asked_name: str | None = None
+    device: str
     tune: int = 0
-    _widths: dict[str, int] = field(default_factory=dict, init=False)
 
     @classmethod
     def prepare(
-        cls,
-        suite: Suite,
-        executor: Executor,
-        out: Path,
-        name: str | None = None,
-        tune: int = 0,
-        may_embed: bool = True,
+        cls, suite: Suite, executor: Executor, out: Path, tune: int = 0, may_embed: bool = True
     ) -> Experiment:
-        if name is not None and not re.fullmatch(r"\w[\w .+=-]*", name):
-            raise InputError(
-                f"The name '{name}' may hold letters, digits, spaces and '-_.+=' only."
-            )
-        if (name or suite.name).casefold() in ("readme.md", "tables"):
-            raise InputError(f"'{name or suite.name}' is reserved. Choose another --name.")
-        limits.check_settings(suite.file.settings)
+        limits.check_settings(settings := suite.file.settings)
         workspace = Workspace(store_cache(out), executor.device, may_embed and executor.is_local)
-        cohort = suite.cohort(workspace)
-        limits.check_cohort(cohort)
+        cohorts = suite.cohorts(workspace)
+        for cohort in cohorts.values():
+            limits.check_cohort(cohort)
+        widest = max(cohorts.values(), key=lambda cohort: cohort.store.width)
+        task = widest.task
+        if suite.file.metric not in (None, *task.metrics):
+            raise unknown("metric", str(suite.file.metric), task.metrics)
+        if settings.train.select == "loss":
+            settings = settings.updated({"train.select": task.loss_name})
+        elif settings.train.select not in task.metrics:
+            raise InputError(f"train.select={settings.train.select} is no score of {task.kind}.")
         native_bf16 = partial(executor.has_native_bf16, out / "runs", may_wait=may_embed)
-        settings = hardware.resolve_precision(suite.file.settings, cohort.store, native_bf16)
-        splits = make_splits(cohort, settings)
-        experiment = cls(suite, cohort, settings, splits, executor, out, name, tune)
-        known = metrics.applicable(cohort.ordered)
-        if experiment.metric not in known:
-            raise unknown("metric", experiment.metric, known)
-        experiment.free_name()
-        return experiment
+        settings = hardware.resolve_precision(settings, widest.store, native_bf16)
+        splits = make_splits(widest, settings)
+        task = task.scored_on(widest.labels[np.unique(np.concatenate([s.test for s in splits]))])
+        cohorts = {name: replace(cohort, task=task) for name, cohort in cohorts.items()}
+        return cls(suite, cohorts, settings, splits, executor.device, tune)
+
+    @property
+    def cohort(self) -> Cohort:
+        """The first encoder's, for all but the features."""
+        return next(iter(self.cohorts.values()))
+
+    @property
+    def metric(self) -> str:
+        """The metric that ranks and compares the poolers."""
+        return self.suite.file.metric or self.cohort.task.ranking_metric
 
     @cached_property
-    def data(self) -> str:
-        """A hash of all that a trial can see of the cohort."""
-        c = self.cohort
-        labels = [c.labels, c.classes, c.negative_class, c.ordered]
-        return digest(c.store.digest, c.bags, labels, c.tile_metrics and c.tile_metrics.digest)
+    def contents(self) -> dict[str, str]:
+        """For each encoder, a hash of all that a trial can see of the cohort."""
+        return {
+            name: digest(
+                c.store.digest,
+                c.bags,
+                [c.labels, *c.task.meaning()],
+                c.tile_metrics and c.tile_metrics.digest,
+            )
+            for name, c in self.cohorts.items()
+        }
+
+    @cached_property
+    def data(self) -> list[object]:
+        """The features, the labels and the patients, for a hash."""
+        return [self.contents.get("") or self.contents, self.cohort.patients]
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the data and the protocol. One leaderboard holds one."""
         splits = [split.digest for split in self.splits]
-        protocol = [self.settings.model_dump(), splits, self.tune, loop.VERSION]
+        protocol = [self.settings.hashed(), splits, self.tune, loop.VERSION]
         protocol += named_files(parse_spec(self.settings.model.embedder)[1])
-        return digest(self.data, self.cohort.patients, protocol)
-
-    @property
-    def metric(self) -> str:
-        """The metric that ranks and compares the poolers."""
-        usual = "auc" if len(self.cohort.classes) == 2 else "balanced_accuracy"
-        return self.suite.file.metric or ("kappa" if self.cohort.ordered else usual)
+        return digest(*self.data, protocol)
 
     @cached_property
-    def name(self) -> str:
-        return self.free_name()
+    def admissions(self) -> dict[str, Admission]:
+        return {name: Admission(cohort) for name, cohort in self.cohorts.items()}
 
-    def free_name(self) -> str:
-        """The wanted name, unless a leaderboard of other data or another protocol has it."""
-        name = self.asked_name or self.suite.name
-        folder = self.out / "leaderboards" / name
-        if stored_fingerprint(folder) in (None, self.fingerprint):
-            return name
-        if self.asked_name is not None:
-            raise InputError(
-                f"{folder} holds a leaderboard of other data or another protocol. "
-                "Choose another --name, or leave it out."
-            )
-        return f"{name}-{self.fingerprint[:8]}"
-
-    @property
-    def run_folder(self) -> Path:
-        return self.out / "runs" / self.name
-
-    @property
-    def records(self) -> Records:
-        return Records(self.run_folder)
-
-    def trial(self, entrant: Entrant, split: Split, settings: Settings | None = None) -> Trial:
-        settings = settings or self.settings
-        return Trial(self.cohort, self.data, split, entrant, settings, self.executor.device)
-
-    def missing(self, trials: Iterable[Trial]) -> list[Trial]:
-        """Those that have no finished record, each once."""
-        return [t for t in {t.key: t for t in trials}.values() if not self.records.finished(t.key)]
-
-    def perform(self, trials: Sequence[Trial]) -> list[Record]:
-        """Each trial's record, running those that have none."""
-        records = self.records
-        done = {key: records.finished(key) for key in {trial.key for trial in trials}}
-        if missing := list({t.key: t for t in trials if done[t.key] is None}.values()):
-            self.check(missing)
-            finishing = self.executor.perform(missing, records)
-            for trial in track(finishing, self.name, len(missing), len(done) - len(missing)):
-                done[trial.key] = records.read(trial.key)
-        return [done[trial.key] or trial.failure("its record was lost") for trial in trials]
+    def settings_of(self, label: str) -> Settings:
+        """The shared settings with a row's own."""
+        own = own_settings(parse_spec(label)[1])
+        if own.get("train.precision") == "auto":
+            del own["train.precision"]
+        return self.settings.updated(own) if own else self.settings
 
     def obstacle(self, entrant: Entrant) -> str | None:
-        """Why a pooler cannot run on this cohort, if it cannot."""
-        store, samples = self.cohort.store, (self.settings.train.tiles, self.settings.eval.tiles)
-        if entrant.shuffle_coords and store.coords is None:
-            return "shuffles tile coordinates, and these features have none"
-        most = max(min(store.sizes.max(), sample or math.inf) for sample in samples)
-        limits.check_model(entrant, self.settings, self.cohort)
-        shape = CohortShape(int(most), store.coords is not None, store.pitch)
-        return entrant.build(self._width(self.settings), self.cohort).obstacle(shape)
+        return self.admissions[entrant.features].obstacle(entrant, self.settings_of(entrant.label))
 
-    def check(self, trials: Sequence[Trial]) -> None:
-        """Find in a second what would otherwise fail in every trial."""
-        for settings in {id(t.settings): t.settings for t in trials}.values():
-            limits.check_settings(settings)
-        for trial in {(t.entrant.label, repr(t.settings.model)): t for t in trials}.values():
-            limits.check_model(trial.entrant, trial.settings, self.cohort)
-            trial.entrant.check(self._width(trial.settings), self.cohort)
+    def code(self, entrant: Entrant) -> str:
+        return self.admissions[entrant.features].code(entrant, self.settings_of(entrant.label))
 
-    def _width(self, settings: Settings) -> int:
-        """The width of the tiles that a pooler gets."""
-        key = repr(settings.model)
-        if key not in self._widths:
-            self._widths[key] = build_embedder(settings.model, self.cohort.store.width).out_features
-        return self._widths[key]
+    def trial(self, entrant: Entrant, split: Split, run_folder: Path) -> Trial:
+        cohort, settings = self.cohorts[entrant.features], self.settings_of(entrant.label)
+        return Trial(
+            cohort,
+            self.contents[entrant.features],
+            thinned(split, cohort, settings.train.fraction),
+            entrant,
+            settings,
+            self.admissions[entrant.features].code(entrant, settings),
+            self.device,
+            Records(run_folder),
+        )
 
 
 def store_cache(out: Path) -> Path:

@@ -7,21 +7,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from filelock import FileLock
 
 from bench.experiment import Experiment, store_cache
-from bench.leaderboard import documents
-from bench.leaderboard.board import Board
+from bench.leaderboard import documents, run_tables
+from bench.leaderboard.board import Board, BoardInfo, with_bare_poolers
 from bench.leaderboard.entries import Entries, enter
 from bench.leaderboard.index import write_index
+from bench.leaderboard.naming import board_name, supersede
 from bench.leaderboard.summary import summarise
 from bench.output import markup
 from bench.protocol.hashing import checksum
-from bench.trials.records import Records
 from milzoo import __version__
-from milzoo.files import replacing, write_file
+from milzoo.files import write_file
 
 _MADE = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "report.html")
 _ABANDONED_SECONDS = 600
@@ -47,12 +46,17 @@ class Result:
         return self.board.folder
 
     @cached_property
-    def leaderboard(self) -> pd.DataFrame:
+    def summary(self) -> pd.DataFrame:
+        """`leaderboard`, with each row under its full name."""
         return summarise(self.board)
 
     @property
+    def leaderboard(self) -> pd.DataFrame:
+        return with_bare_poolers(self.summary)
+
+    @property
     def trials(self) -> pd.DataFrame:
-        return self.board.trials
+        return with_bare_poolers(self.board.trials)
 
     @property
     def splits(self) -> pd.DataFrame:
@@ -60,7 +64,8 @@ class Result:
 
     @property
     def predictions(self) -> pd.DataFrame:
-        return self._read("predictions.csv", "bag", "label")
+        classes = ["label"] if self.board.info.cohort.classes else []
+        return self._read("predictions.csv", "bag", "features", *classes)
 
     @property
     def sweeps(self) -> dict[str, pd.DataFrame]:
@@ -74,17 +79,22 @@ class Result:
         return pd.read_csv(self.board.run_folder / name, converters=as_text)
 
 
-def publish(experiment: Experiment, entries: Entries) -> Result:
-    """Add `entries` to the experiment's board, and bring its files up to date."""
-    with _lock(experiment.out):
+def publish(
+    experiment: Experiment, info: BoardInfo, entries: Entries, out: Path, asked: str | None
+) -> Result:
+    """Add `entries` to the experiment's board, and bring its files up to date.
+
+    `asked` is the name that the user gave the board, if any.
+    """
+    with _lock(out):
         # Another command may have taken the name while the trials ran.
-        name = experiment.free_name()
-        if name != (experiment.asked_name or experiment.suite.name):
+        name = info.name = board_name(experiment, out, asked)
+        if name != (asked or experiment.suite.name):
             log.info(
                 "'%s' holds other data or another protocol, so this run goes to '%s'.",
                 *(experiment.suite.name, name),
             )
-        board = enter(experiment, entries, experiment.out / "leaderboards" / name)
+        board = enter(experiment, info, entries, out / "leaderboards" / name)
         sweeps = {
             documents.sweep_file(board, sweep): markup.csv(table).encode()
             for sweep, (_, table) in entries.sweeps.items()
@@ -100,13 +110,14 @@ def publish(experiment: Experiment, entries: Entries) -> Result:
             checksum(b"".join(stored.values())) + __version__,
         )
         made = [board.folder / file for file in _MADE]
-        made += [board.run_folder / "splits.csv", board.run_folder / "predictions.csv", stamp]
+        made += [*(board.run_folder / file for file in run_tables.FILES), stamp]
         if not all(path.exists() for path in made) or stamp.read_text() != state:
-            write_file(board.run_folder / "splits.csv", markup.csv(_splits(experiment)))
-            _write_predictions(board)
+            run_tables.write_splits(experiment, board.run_folder)
+            run_tables.write_predictions(board)
             _render(result)
             write_file(stamp, state)
-        _remove_scratch(board.folder.parent, board.run_folder, store_cache(experiment.out))
+        supersede(board)
+        _remove_scratch(board.folder.parent, board.run_folder, store_cache(out))
     return result
 
 
@@ -134,42 +145,9 @@ def _remove_scratch(*folders: Path) -> None:
 def _render(result: Result) -> None:
     from bench.report.page import write_report  # Seaborn takes over a second to import.
 
-    board, summary = result.board, result.leaderboard
-    write_file(board.folder / "leaderboard.csv", markup.csv(summary))
+    board, summary = result.board, result.summary
+    write_file(board.folder / "leaderboard.csv", markup.csv(result.leaderboard))
     write_file(board.folder / "leaderboard.md", documents.as_markdown(board, summary))
     write_file(board.folder / "leaderboard.tex", documents.as_latex(board, summary))
     write_index(board.folder.parent)
     write_report(board, summary)
-
-
-def _splits(experiment: Experiment) -> pd.DataFrame:
-    cohort = experiment.cohort
-    bags, patients = np.array(cohort.bags), np.array(cohort.patients or cohort.bags)
-    return pd.concat(
-        pd.DataFrame(
-            {
-                "repeat": s.repeat,
-                "fold": s.fold,
-                "bag": bags[i],
-                "patient": patients[i],
-                "part": part,
-            }
-        )
-        for s in experiment.splits
-        for part, i in s.parts.items()
-    )
-
-
-def _write_predictions(board: Board) -> None:
-    """Trial by trial, for every row whose records are on this machine."""
-    classes, records = np.array(list(board.info.cohort.classes)), Records(board.run_folder)
-    header = ["pooler", "repeat", "fold", "bag", "label", *(f"p_{name}" for name in classes)]
-    with replacing(board.run_folder / "predictions.csv") as scratch, scratch.open("wb") as file:
-        file.write(markup.csv(pd.DataFrame(columns=header)).encode())
-        for trial in board.trials[board.trials.pooler.isin(list(board.info.rows))].itertuples():
-            record = records.finished(str(trial.key), warn=False)
-            if record is not None and record.probabilities is not None:
-                columns: list[object] = [trial.pooler, record.repeat, record.fold, record.bags]
-                columns += [classes[record.labels], *record.probabilities.T]
-                table = pd.DataFrame(dict(zip(header, columns, strict=True)))
-                file.write(markup.csv(table, header=False).encode())

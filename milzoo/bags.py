@@ -125,3 +125,8 @@ class Bags:
             self.pitch,
             None if self.slides is None else self.slides.to(device),
         )
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    """Sums over thousands of tiles overflow or stall in half precision."""
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()

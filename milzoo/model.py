@@ -1,10 +1,10 @@
-"""A bag classifier: embedder, pooler, head."""
+"""A whole model: embedder, pooler, head."""
 
 from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from milzoo.bags import Bags
+from milzoo.bags import Bags, at_least_float32
 from milzoo.embedders import Embedder
 from milzoo.pooler import Pooled, Pooler
 
@@ -26,8 +26,8 @@ class Model(nn.Module):
         self.head = nn.Sequential(*hidden, output)
 
     def forward(self, bags: Bags) -> tuple[Tensor, Pooled, Bags]:
-        """The (bags, classes) logits, the pooler's output, and the embedded bags that it saw."""
+        """The (bags, outputs) logits, the pooler's output, and the embedded bags that it saw."""
         embedded = bags.with_features(self.embedder(bags.features))
         pooled = self.pooler(embedded)
         logits = self.head(pooled.embedding) if pooled.logits is None else pooled.logits
-        return logits.float(), pooled, embedded
+        return at_least_float32(logits), pooled, embedded

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from milzoo.bags import Bags
+from milzoo.bags import Bags, at_least_float32
+
+TASKS = ("classification", "survival", "regression")
 
 
 @dataclass(frozen=True)
@@ -29,19 +33,46 @@ class Pooled:
     extras: dict[str, Tensor] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+class NeedsClassesError(Exception):
+    """A pooler asked for class labels in a task that has none."""
+
+    def __str__(self) -> str:
+        return "its losses need class labels, and this task has none"
+
+
 class Targets:
     """What a pooler's own losses may know.
 
     Attributes:
-        labels: (bags,) class indices. Of two classes, 1 is the positive one.
         bags: The batch that was pooled.
         negative_class: The class that means "nothing present", if the cohort has one.
+        has_classes: Whether there are `labels`. Survival and regression have only `loss`.
     """
 
-    labels: Tensor
-    bags: Bags
-    negative_class: int | None = None
+    def __init__(
+        self,
+        labels: Tensor,
+        bags: Bags,
+        negative_class: int | None = None,
+        bag_loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ):
+        self.bags, self.negative_class, self.has_classes = bags, negative_class, bag_loss is None
+        self._truth = labels
+        self._sum_of_losses = bag_loss or partial(F.cross_entropy, reduction="sum")
+
+    @property
+    def labels(self) -> Tensor:
+        """(bags,) class indices. Of two classes, 1 is the positive one."""
+        if not self.has_classes:
+            raise NeedsClassesError
+        return self._truth
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """The task's mean loss, for a further head: (bags, outputs) or (bags, heads, outputs)."""
+        truth = self._truth
+        if logits.ndim == 3:
+            logits, truth = logits.flatten(0, 1), truth.repeat_interleave(logits.shape[1], dim=0)
+        return self._sum_of_losses(at_least_float32(logits), truth) / len(logits)
 
 
 @dataclass(frozen=True)
@@ -58,7 +89,17 @@ class Pooler(nn.Module):
 
     Override `pool` to handle one bag at a time, or `forward` to handle a packed batch, which is
     faster. The arguments of `__init__` after the first two are the pooler's options.
+    `num_classes` is the width of the head: the classes, 4 time bins, or 1 for a regression.
     """
+
+    tasks: ClassVar[tuple[str, ...]] = TASKS
+    """The kinds of target that the method is defined for."""
+
+    raw_features: ClassVar[bool] = False
+    """Whether the pooler takes stored features as they are, with no scaling or layer before it."""
+
+    task: str = "classification"
+    """The kind of target of the run. It is set after `__init__`."""
 
     needs_coords: ClassVar[bool] = False
     """Whether the pooler cannot run without tile coordinates."""
@@ -97,7 +138,7 @@ class Pooler(nn.Module):
         return {}
 
     def diagnostics(self, pooled: Pooled, bags: Bags) -> dict[str, Tensor]:
-        """Named (bags,) figures that a trial averages over its test part and records."""
+        """Named (bags,) figures that a trial averages over its test set and records."""
         return {}
 
     def obstacle(self, shape: CohortShape) -> str | None:
@@ -108,6 +149,13 @@ class Pooler(nn.Module):
 
     def start_epoch(self, epoch: int) -> None:
         """Called before each training epoch, counted from 0."""
+
+    def after_step(self) -> None:
+        """Called without gradients after each optimiser step, as for updating a teacher."""
+
+    def prototype_names(self, classes: Sequence[str]) -> list[str]:
+        """What each number in the tile extra `prototype` stands for."""
+        return []
 
     @classmethod
     def search_space(cls, pitch: float | None) -> dict[str, Sequence[float]]:

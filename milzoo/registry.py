@@ -65,7 +65,7 @@ def register_pooler(name: str, needs_coords: bool = False) -> Callable[[_Definit
             cls.needs_coords |= needs_coords
         else:
             raise InputError(f"'{name}' must be a function or a subclass of milzoo.Pooler.")
-        if not cls.__module__.startswith("milzoo.poolers."):
+        if not is_built_in(cls):
             _discover()
         if name in _poolers and not _is_redefinition(_poolers[name], cls):
             taken = _poolers[name]
@@ -83,6 +83,10 @@ def list_poolers() -> list[str]:
     """The name of every registered pooler."""
     _discover()
     return sorted(_poolers)
+
+
+def is_built_in(cls: type[Pooler]) -> bool:
+    return cls.__module__.startswith("milzoo.poolers.")
 
 
 def pooler_class(name: str) -> type[Pooler]:

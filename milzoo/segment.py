@@ -11,11 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from milzoo.bags import Bags
-
-
-def _wide(values: Tensor) -> Tensor:
-    return values if values.dtype in (torch.float32, torch.float64) else values.float()
+from milzoo.bags import Bags, at_least_float32
 
 
 def _per_row(vector: Tensor, values: Tensor) -> Tensor:
@@ -33,7 +29,7 @@ def spread(values: Tensor, bags: Bags) -> Tensor:
 
 
 def sum(values: Tensor, bags: Bags) -> Tensor:
-    values = _wide(values)
+    values = at_least_float32(values)
     if len(bags) == 1:
         return values.sum(0, keepdim=True)
     return values.new_zeros(len(bags), *values.shape[1:]).index_add_(0, bags.index, values)
@@ -50,10 +46,10 @@ def weighted_sum(values: Tensor, weights: Tensor, bags: Bags) -> Tensor:
     """
     if weights.ndim == 2:
         pairs = zip(_split(weights.to(values.dtype), bags), _split(values, bags), strict=True)
-        return _wide(torch.stack([weight.T @ value for weight, value in pairs]))
+        return at_least_float32(torch.stack([weight.T @ value for weight, value in pairs]))
     if len(bags) == 1:
-        return _wide(weights[None].to(values.dtype) @ values)
-    values = _wide(values)
+        return at_least_float32(weights[None].to(values.dtype) @ values)
+    values = at_least_float32(values)
     rows = torch.arange(values.shape[0], device=values.device)
     return F.embedding_bag(
         rows, values, bags.offsets[:-1], mode="sum", per_sample_weights=weights.to(values.dtype)
@@ -65,7 +61,9 @@ def dot(values: Tensor, vectors: Tensor, bags: Bags) -> Tensor:
 
     (tiles, width) and (bags, heads, width) -> (tiles, heads).
     """
-    return _wide(torch.cat(list(map(F.linear, _split(values, bags), vectors.to(values.dtype)))))
+    return at_least_float32(
+        torch.cat(list(map(F.linear, _split(values, bags), vectors.to(values.dtype))))
+    )
 
 
 def argmax(values: Tensor, bags: Bags) -> Tensor:
@@ -76,12 +74,12 @@ def argmax(values: Tensor, bags: Bags) -> Tensor:
 
 def max(values: Tensor, bags: Bags) -> Tensor:
     # Through the winning rows, so that the backward pass compares nothing again.
-    return _wide(values.gather(0, argmax(values, bags)))
+    return at_least_float32(values.gather(0, argmax(values, bags)))
 
 
 def _shifted_exp(values: Tensor, bags: Bags) -> tuple[Tensor, Tensor]:
     """`exp(values - peak)` and each bag's `peak`, which keeps the exponential in range."""
-    values = _wide(values)
+    values = at_least_float32(values)
     if values.ndim == 1:
         peak = torch.segment_reduce(values.detach(), "max", offsets=bags.offsets, unsafe=True)
     else:  # `segment_reduce` would walk down one column at a time.
@@ -92,7 +90,7 @@ def _shifted_exp(values: Tensor, bags: Bags) -> tuple[Tensor, Tensor]:
 def softmax(values: Tensor, bags: Bags) -> Tensor:
     """Weights that sum to one over each bag, in the shape of `values`."""
     if len(bags) == 1:
-        return _wide(values).softmax(0)
+        return at_least_float32(values).softmax(0)
     exp, _ = _shifted_exp(values, bags)
     return exp / spread(sum(exp, bags), bags)
 

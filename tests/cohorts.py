@@ -42,4 +42,4 @@ def run(out, poolers=("mean",), suite=None, workers=0, **keywords):
 
 def make_trial(out, pooler, suite=None, device="cpu"):
     experiment = Experiment.prepare(suite or make_suite(), bench.LocalExecutor(0, device), out)
-    return experiment.trial(Entrant.parse(pooler), experiment.splits[0])
+    return experiment.trial(Entrant.parse(pooler), experiment.splits[0], out / "runs" / "bags")

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 import milzoo
-from bench.trials.trial import Trial
+from bench.executors import local
 from milzoo import registry
 
 
@@ -55,11 +55,11 @@ def own_registry(monkeypatch):
 @pytest.fixture
 def performed(monkeypatch):
     """The label of each trial that is really trained, in this process."""
-    labels, perform = [], Trial.perform
+    labels, perform = [], local.perform_trial
 
     def noting(trial, *arguments):
         labels.append(trial.entrant.label)
         perform(trial, *arguments)
 
-    monkeypatch.setattr(Trial, "perform", noting)
+    monkeypatch.setattr(local, "perform_trial", noting)
     return labels

@@ -33,6 +33,8 @@ class Unruly(milzoo.Pooler):
         return milzoo.Pooled(self.factor * milzoo.segment.mean(tiles, bags))
 
     def start_epoch(self, epoch):
+        if torch.get_default_dtype() == torch.float64:  # Its code is only being identified.
+            return
         if epoch:
             with open(HERE / "epochs", "a") as log:
                 print(os.getpid(), epoch, file=log)

@@ -19,6 +19,7 @@ def test_a_committed_board_has_todays_fingerprint(tmp_path, real_data, folder):
     data = info.dataset and real_data("classic" if info.dataset in CLASSIC else info.dataset)
     suite = bench.Suite.load(info.arguments[1], data).updated(info.settings)
     if info.name == suite.name:
-        assert suite.file == bench.Suite.load(suite.name).updated({"train.precision": "fp32"}).file
+        resolved = {key: info.settings[key] for key in ("train.precision", "train.select")}
+        assert suite.file == bench.Suite.load(suite.name).updated(resolved).file
     experiment = Experiment.prepare(suite, bench.LocalExecutor(0, "cpu"), tmp_path)
     assert experiment.fingerprint == info.fingerprint

@@ -35,7 +35,7 @@ def test_stored_weights_and_features_give_the_recorded_predictions(stored):
         record = records.finished(trial.key)
         predicted = bench.predict(result.folder, trial.pooler, stored / "features", device="cpu")
         probabilities = predicted.slides.set_index("slide").filter(like="p_").loc[record.bags]
-        np.testing.assert_allclose(probabilities, record.probabilities, atol=1e-4)
+        np.testing.assert_allclose(probabilities, record.predictions, atol=1e-4)
         assert record.test["cross_entropy"] == pytest.approx(trial.cross_entropy)
     assert result.sweeps["lse-sharpness"].sharpness.tolist() == [1, 2]
 

@@ -11,11 +11,24 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 TRIALS_FAILED = 1
 BAD_INPUT = 2
 QUEUED = 3
 INTERRUPTED = 130
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value. By default, argparse lets a second one replace the first unseen."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        if given.setdefault(self.dest, value) != value:
+            parser.error(f"{flag} is given twice, as {given[self.dest]} and as {value}")
+        setattr(namespace, self.dest, value)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not hasattr(module, "execute"):
             continue
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.register("action", None, _Once)
         command.set_defaults(execute=module.execute)
         module.declare(command)
     arguments = parser.parse_args(argv)

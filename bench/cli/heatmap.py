@@ -21,6 +21,7 @@ def declare(parser: ArgumentParser) -> None:
         "--mean", action="store_true", help="average all the row's models, with no prototype map"
     )
     parser.add_argument("--drop", action="store_true", help="leave out unreadable feature files")
+    options.declare_same_encoder(parser)
     options.declare_plugins(parser)
     options.declare_out(parser)
     options.declare_device(parser)
@@ -29,7 +30,6 @@ def declare(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from bench.output.progress import track
     from bench.prediction.heatmaps import Heatmaps
-    from bench.protocol.entrants import Entrant
     from milzoo.slides.collection import by_id
 
     slides = list(by_id(prepare.slides(arguments)).values())
@@ -43,7 +43,8 @@ def execute(arguments: Namespace) -> int:
         out=arguments.out,
         device=arguments.device,
         drop=arguments.drop,
+        encoder=arguments.encoder,
     )
-    heatmaps = Heatmaps(prediction, Entrant.parse(arguments.pooler).options.get("k"))
+    heatmaps = Heatmaps(prediction)
     outcomes = track(heatmaps.write(slides, arguments.to), "heatmap", len(slides), unit="slides")
     return prepare.summarise(outcomes, f"The maps are in {arguments.to}.")

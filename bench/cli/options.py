@@ -7,45 +7,12 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGrou
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bench.cli.cohort_flags import FLAGS, ONE_OR_SEVERAL, PATHS
+
 if TYPE_CHECKING:
     from bench.executors.base import Executor
     from bench.executors.slurm import SlurmExecutor
     from bench.protocol.suite import Suite
-
-# Each flag sets the key of the same name in the suite's [data] table.
-_COHORT: dict[str, dict[str, Any]] = {
-    "label_column": {"metavar": "NAME", "help": "the column to predict"},
-    "slide_column": {"metavar": "NAME", "help": "the column of slide ids"},
-    "patient_column": {"metavar": "NAME", "help": "the column of patient ids"},
-    "site_column": {"metavar": "NAME", "help": "the column of hospitals or sites"},
-    "slide_table": {
-        "metavar": "TABLE",
-        "help": "slides and their patients, if --labels is per patient",
-    },
-    "patches": {"metavar": "DIR", "help": "CLAM's tile coordinates, if kept elsewhere"},
-    "splits": {"metavar": "PATH", "help": "ready splits: a file or a folder"},
-    "split_column": {"metavar": "NAME", "help": "a column that says train, val or test"},
-    "test_features": {"metavar": "DIR", "help": "an external test cohort's features"},
-    "test_labels": {"metavar": "TABLE", "help": "an external test cohort's labels"},
-    "bag": {"choices": ["slide", "patient"], "help": "what one bag is (default: slide)"},
-    "classes": {"metavar": "CLASS", "nargs": "+", "help": "the classes, in order"},
-    "ordered": {
-        "action": "store_const",
-        "const": True,
-        "help": "the classes are grades: add kappa",
-    },
-    "positive_class": {"metavar": "CLASS", "help": "the class that binary metrics are about"},
-    "negative_class": {"metavar": "CLASS", "help": "the class that means 'nothing present'"},
-    "tumour_only": {"action": "store_const", "const": True, "help": "no TCGA normal tissue"},
-    "drop": {
-        "action": "store_const",
-        "const": True,
-        "help": "leave out unusable slides, and say so",
-    },
-    "pitch": {"metavar": "DISTANCE", "type": float, "help": "tile spacing, for tiles on no grid"},
-    "encoder": {"metavar": "NAME", "help": "what made the features, for the leaderboard"},
-}
-_PATHS = ("features", "labels", "slide_table", "patches", "splits", "test_features", "test_labels")
 
 
 def count(text: str) -> int:
@@ -146,36 +113,58 @@ def changes(arguments: Namespace) -> dict[str, Any]:
 def declare_experiment(parser: ArgumentParser) -> None:
     declare_set(parser, "change settings, as in train.epochs=5")
     declare_plugins(parser)
-    parser.add_argument("--name", help="the leaderboard's name")
+    parser.add_argument("--name", help="the leaderboard's name, or a study's")
     declare_out(parser)
     declare_executor(parser)
     data = parser.add_argument_group("data: a suite, or your own features and labels")
     data.add_argument("--suite", metavar="NAME|FILE.toml", help="see `python -m bench list`")
     data.add_argument("--data", metavar="DIR", help="the suite's data folder")
-    data.add_argument("--features", metavar="DIR", help="a feature file per slide")
-    data.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx")
-    declare_flags(data, _COHORT)
+    declare_flags(data, FLAGS)
+
+
+def declare_same_encoder(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoder", metavar="NAME", help="the run's encoder, if the files call it something else"
+    )
 
 
 def suites(arguments: Namespace) -> list[Suite]:
     """One suite, or all of a group such as `demo`, with the changes that were asked for."""
+    from bench.protocol.encoders import named_folder
     from bench.protocol.suite import Suite, members
     from milzoo.errors import InputError
 
-    given = vars(arguments)
-    data = {key: given[key] for key in ("features", "labels", *_COHORT) if given[key] is not None}
+    def located(text: str) -> str:
+        name, folder = named_folder(text)
+        return f"{name}{'=' * bool(name)}{Path(folder).absolute()}"
+
+    data = {key: value for key in FLAGS if (value := getattr(arguments, key)) is not None}
     if arguments.suite is not None:
         # A suite's relative paths start from its data folder, a flag's from the current one.
-        data |= {key: Path(data[key]).absolute() for key in _PATHS if key in data}
+        for key in data.keys() & PATHS:
+            several = key in ONE_OR_SEVERAL
+            data[key] = list(map(located, data[key])) if several else Path(data[key]).absolute()
+    for key in data.keys() & ONE_OR_SEVERAL:
+        if len(data[key]) == 1 and not (key in PATHS and named_folder(data[key][0])[0]):
+            (data[key],) = data[key]
+    if arguments.suite is not None:
         found = [Suite.load(name, arguments.data) for name in members(arguments.suite)]
         found = [suite.updated({"data": data}) for suite in found]
     elif arguments.features and arguments.labels and arguments.data is None:
         found = [Suite.from_files(**data)]
     else:
         raise InputError("Give --suite (and perhaps --data), or --features and --labels.")
-    if len(found) > 1 and arguments.name:
-        raise InputError(f"'{arguments.suite}' writes several leaderboards, so it takes no --name.")
     return [suite.updated(changes(arguments)) for suite in found]
+
+
+def boards(arguments: Namespace) -> list[tuple[Suite, str | None]]:
+    """The suite of each board that a command writes, and the name that the user gave it."""
+    from bench.study import boards_of
+
+    found = suites(arguments)
+    if len(found) == 1 and not found[0].targets():
+        return [(found[0], arguments.name)]
+    return list(boards_of(found, arguments.name).values())
 
 
 def executor(arguments: Namespace) -> Executor:
@@ -208,7 +197,6 @@ def shared(arguments: Namespace) -> dict[str, Any]:
     """The keywords that `run`, `plan` and `sweep` have in common."""
     return {
         "plugins": arguments.plugin,
-        "name": arguments.name,
         "out": arguments.out,
         "executor": executor(arguments),
     }

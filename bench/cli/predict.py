@@ -12,11 +12,14 @@ def declare(parser: ArgumentParser) -> None:
         "--run", required=True, metavar="NAME", help="a leaderboard's name or folder"
     )
     parser.add_argument("--pooler", required=True, metavar="SPEC", help="one of its rows")
-    parser.add_argument("--features", required=True, metavar="DIR", help="a feature file per slide")
+    parser.add_argument(
+        "--features", required=True, metavar="[NAME=]DIR", help="a feature file per slide"
+    )
     parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="gets the results")
     parser.add_argument("--repeat", type=options.count, help="default: the mean over all repeats")
     parser.add_argument("--fold", type=options.count, help="default: the mean over all folds")
     parser.add_argument("--drop", action="store_true", help="leave out unreadable slides")
+    options.declare_same_encoder(parser)
     options.declare_plugins(parser)
     options.declare_out(parser)
     options.declare_device(parser)
@@ -33,6 +36,7 @@ def execute(arguments: Namespace) -> int:
         out=arguments.out,
         device=arguments.device,
         drop=arguments.drop,
+        encoder=arguments.encoder,
     )
     prediction.write(arguments.to)
     print(f"{len(prediction.slides):,} slides predicted: {arguments.to / 'predictions.csv'}")

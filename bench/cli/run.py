@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import bench
@@ -32,20 +33,24 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.cli.results import show_result
+    from bench.cli.results import show_result, show_study
 
     keywords = options.shared(arguments) | {"tune": arguments.tune}
-    failed = 0
-    # One executor for a whole group of suites, so that its workers start once.
-    with keywords["executor"]:
-        for suite in options.suites(arguments):
-            if arguments.dry_run:
-                _show_plan(bench.plan(suite, arguments.poolers, **keywords))
-            else:
-                result = bench.run(suite, arguments.poolers, **keywords)
-                show_result(result)
-                failed += result.failed
-    return TRIALS_FAILED if failed else 0
+    if arguments.dry_run:
+        for suite, name in options.boards(arguments):
+            _show_plan(bench.plan(suite, arguments.poolers, name=name, **keywords))
+        return 0
+    first, *others = options.suites(arguments)
+    if not others and not first.targets():
+        result = bench.run(first, arguments.poolers, name=arguments.name, **keywords)
+        show_result(result)
+        return TRIALS_FAILED if result.failed else 0
+    name = arguments.name or (Path(arguments.suite).stem if others else None)
+    study = bench.run_study(
+        [first, *others] if others else first, arguments.poolers, name=name, **keywords
+    )
+    show_study(study)
+    return TRIALS_FAILED if study.failed else 0
 
 
 def _show_plan(plan: Plan) -> None:

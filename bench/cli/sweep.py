@@ -17,7 +17,9 @@ def declare(parser: ArgumentParser) -> None:
         metavar="KEY[=VALUES]",
         help="h, k, downsampling, tiles, or any option or setting; VALUES is A,B,C or LOW..HIGH",
     )
-    parser.add_argument("--values", nargs="+", metavar="V", help="the values of a single --param")
+    parser.add_argument(
+        "--values", action="extend", nargs="+", metavar="V", help="the values of a single --param"
+    )
     parser.add_argument(
         "--trials", type=options.count, metavar="N", help="search N candidates by TPE"
     )
@@ -34,12 +36,14 @@ def execute(arguments: Namespace) -> int:
     parameters: dict[str, list[Any] | None] = {}
     for key, _, written in (param.partition("=") for param in arguments.param):
         texts = split_list(",".join(arguments.values or [written]))
+        if key in parameters:
+            raise InputError(f"--param names {key} twice. List its values once: {key}=A,B,C.")
         parameters[key] = [parse_value(text) for text in texts] or None
     keywords = options.shared(arguments) | {"trials": arguments.trials}
     failed = 0
     with keywords["executor"]:
-        for suite in options.suites(arguments):
-            result = bench.sweep(suite, arguments.pooler, parameters, **keywords)
+        for suite, name in options.boards(arguments):
+            result = bench.sweep(suite, arguments.pooler, parameters, name=name, **keywords)
             show_result(result)
             failed += result.failed
     return TRIALS_FAILED if failed else 0

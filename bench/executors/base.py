@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, Self
 
-from bench.trials.records import Records
 from bench.trials.trial import Trial
 
 
@@ -23,5 +22,5 @@ class Executor(Protocol):
     def has_native_bf16(self, runs: Path, may_wait: bool) -> bool:
         """Of the hardware that runs the trials. An answer that took a wait is kept in `runs`."""
 
-    def perform(self, trials: Sequence[Trial], records: Records) -> Iterator[Trial]:
-        """Yield each trial once its record is written."""
+    def perform(self, trials: Sequence[Trial], folder: Path) -> Iterator[Trial]:
+        """Yield each trial once its record is written. `folder` keeps any files of the jobs."""

@@ -19,7 +19,7 @@ from filelock import Timeout
 from bench.executors.workers import Worker
 from bench.training import hardware
 from bench.training.batches import MAX_TILES
-from bench.trials.records import Records
+from bench.trials.running import perform_trial
 from bench.trials.trial import Trial
 from milzoo.data.store import CropStore
 from milzoo.hardware import has_native_bf16
@@ -56,10 +56,10 @@ class LocalExecutor:
     def has_native_bf16(self, runs: Path, may_wait: bool) -> bool:
         return has_native_bf16(self.device)
 
-    def perform(self, trials: Sequence[Trial], records: Records) -> Iterator[Trial]:
+    def perform(self, trials: Sequence[Trial], folder: Path) -> Iterator[Trial]:
         if self._count == 0:
             for trial in trials:
-                perform_once(trial, records, self._devices[0], wait=True)
+                perform_once(trial, self._devices[0], wait=True)
                 yield trial
             return
         count = min(self._count or default_workers(trials, self._devices), len(trials))
@@ -76,7 +76,7 @@ class LocalExecutor:
             while queue and idle:
                 worker, trial = idle.pop(), queue.popleft()
                 again = trial in postponed
-                future = worker.submit(perform_once, trial, records, devices[worker], again)
+                future = worker.submit(perform_once, trial, devices[worker], again)
                 running[future] = worker, trial
             for future in futures.wait(running, return_when=FIRST_COMPLETED).done:
                 worker, trial = running.pop(future)
@@ -88,34 +88,34 @@ class LocalExecutor:
                     # Another process may have used up the memory, so the trial gets a second try.
                     deaths[trial] += 1
                     if done := deaths[trial] > 1:
-                        give_up(trial, records, _cause(death))
+                        give_up(trial, _cause(death))
                 if not done:
                     postponed.add(trial)
                     queue.append(trial)
                     continue
-                if self.device == "cuda" and not records.weights_file(trial.key).exists():
+                if self.device == "cuda" and not trial.records.weights_file(trial.key).exists():
                     worker.stop()  # After some CUDA errors, all later calls in a process fail too.
                 yield trial
 
 
-def perform_once(trial: Trial, records: Records, device: torch.device, wait: bool) -> bool:
+def perform_once(trial: Trial, device: torch.device, wait: bool) -> bool:
     """Perform a trial unless it is done. If another command has it, wait or return `False`."""
     try:
-        with _claim(trial, records, wait) as to_do:
+        with _claim(trial, wait) as to_do:
             if to_do:
-                trial.perform(records, device)
+                perform_trial(trial, device)
     except Timeout:
         return False
     except SystemExit as exit_:
-        give_up(trial, records, f"its code called sys.exit({exit_.code!r})")
+        give_up(trial, f"its code called sys.exit({exit_.code!r})")
     return True
 
 
-def give_up(trial: Trial, records: Records, cause: str) -> None:
+def give_up(trial: Trial, cause: str) -> None:
     """Record a failure that the trial could not, unless another command has finished it since."""
-    with _claim(trial, records, wait=True) as to_do:
+    with _claim(trial, wait=True) as to_do:
         if to_do:
-            records.write(trial.failure(cause))
+            trial.records.write(trial.failure(cause))
 
 
 def default_workers(trials: Sequence[Trial], devices: Sequence[torch.device]) -> int:
@@ -148,11 +148,11 @@ def _working_memory(trial: Trial) -> int:
 
 
 @contextmanager
-def _claim(trial: Trial, records: Records, wait: bool) -> Iterator[bool]:
+def _claim(trial: Trial, wait: bool) -> Iterator[bool]:
     """Hold a trial's lock, and say whether the trial is still to do."""
-    lock = records.lock(trial.key)
+    lock = trial.records.lock(trial.key)
     with lock.acquire(blocking=wait):
-        yield records.finished(trial.key, warn=False) is None
+        yield trial.records.finished(trial.key, warn=False) is None
         # Safe only now: whoever gets this lock, or a new file's, finds the record.
         with suppress(OSError):
             Path(lock.lock_file).unlink()

@@ -16,7 +16,6 @@ import numpy as np
 from bench.executors.job_arrays import ArrayTask, JobArrays
 from bench.executors.local import LocalExecutor, give_up
 from bench.protocol.hashing import digest
-from bench.trials.records import Records
 from bench.trials.trial import Trial
 from milzoo.errors import InputError, counted
 from milzoo.files import write_file
@@ -119,24 +118,25 @@ class SlurmExecutor:
             write_file(file, str(answer))
         return file.read_text() == "True"
 
-    def perform(self, trials: Sequence[Trial], records: Records) -> Iterator[Trial]:
-        run_folder = records.folder.parent.absolute()
-        self._visited.add(run_folder / "slurm")
-        records.folder.mkdir(parents=True, exist_ok=True)
+    def perform(self, trials: Sequence[Trial], folder: Path) -> Iterator[Trial]:
+        self._visited.add(folder := folder.absolute() / "slurm")
+        for records in {trial.records.folder for trial in trials}:
+            records.mkdir(parents=True, exist_ok=True)
         work = {trial.key: trial for trial in trials}
 
         def is_done(key: str, task: ArrayTask | None) -> bool:
+            records = work[key].records
             os.scandir(records.folder).close()  # Or NFS may remember that the record was absent.
             if task and task.completed and (record := records.read(key, False)) and not record.ok:
                 return True
             return records.finished(key, warn=False) is not None
 
-        function = partial(_perform, Records(run_folder), self._workers, self.device)
-        arrays = self._arrays(run_folder / "slurm")
+        function = partial(_perform, folder, self._workers, self.device)
+        arrays = self._arrays(folder)
         shares = partial(divide, work, self.jobs)
         for key, cause in arrays.complete(function, work, shares, is_done, self._detach):
             if cause:
-                give_up(work[key], records, cause)
+                give_up(work[key], cause)
             yield work[key]
 
     def map(
@@ -193,9 +193,9 @@ def divide(
     return [share.tolist() for share in np.array_split(keys, count)]
 
 
-def _perform(records: Records, workers: int | None, device: str, trials: list[Trial]) -> None:
+def _perform(folder: Path, workers: int | None, device: str, trials: list[Trial]) -> None:
     with LocalExecutor(workers, device) as executor:
-        for trial in executor.perform(trials, records):
+        for trial in executor.perform(trials, folder):
             print(f"Done: {trial.entrant.label}, {trial.key}", flush=True)
 
 

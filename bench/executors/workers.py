@@ -80,6 +80,6 @@ def _serve(parent: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     gc.disable()
-    import_module("bench.trials.trial")
+    import_module("bench.executors.local")
     gc.freeze()  # Spare every later collection the million objects that the imports made.
     gc.enable()

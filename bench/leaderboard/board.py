@@ -12,25 +12,41 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
+from bench.protocol.entrants import row_name
 from bench.training.history import Score
 from bench.trials.records import refuse_newer
 from milzoo.errors import InputError, unknown
 from milzoo.files import write_file
-from milzoo.tasks.classification.metrics import TITLES
+from milzoo.tasks import TITLES, AnyTask
+from milzoo.tasks.classification import describe_classes
 
-FORMAT = 1
+FORMAT = 2
+"""A board of one encoder and classes is still written as format 1."""
 
-_TEXT_COLUMNS = ("pooler", "status", "chosen", "key", "error")
+_TEXT_COLUMNS = ("pooler", "features", "status", "chosen", "key", "error")
 
 
-class CohortInfo(BaseModel):
+class FeatureInfo(BaseModel):
+    """`made_with` is what the feature files state of themselves, such as their magnification."""
+
+    encoder: str | None
+    width: int
+    median_tiles: float
+    made_with: dict[str, str] = {}
+
+
+class CohortInfo(FeatureInfo):
     """
     Attributes:
-        classes: The number of bags of each class, in the cohort's order.
+        classes: The number of bags of each class, in the cohort's order, if there are classes.
+        labels: The labels in a sentence.
+        columns: The table's columns that were used, by their role.
+        encoders: Each encoder's features, if there are several. The first's are also this one's.
         own_pitch: The pitch that the user stated for tiles on no grid.
-        dropped: Why each slide that was left out on request could not be used.
+        dropped: Why each slide that was left out could not be used.
+        problems: The test sets that leave metrics undefined, in sentences.
     """
 
     slides: int
@@ -38,20 +54,21 @@ class CohortInfo(BaseModel):
     patients: int | None
     sites: int | None
     classes: dict[str, int]
-    encoder: str | None
-    width: int
-    median_tiles: float
+    labels: str = ""
+    columns: dict[str, str] = {}
+    encoders: dict[str, FeatureInfo] = {}
     notes: list[str]
     own_pitch: float | None = None
     dropped: dict[str, str] = {}
+    problems: list[str] = []
 
 
 class Design(BaseModel):
     """
     Attributes:
         text: The splits, in words.
-        test_sets: For each repeat and fold, a number that is equal where the test parts are.
-        test_ratio: The mean size of a test part over the size of the other two.
+        test_sets: For each repeat and fold, a number that is equal where the test sets are.
+        test_ratio: The mean size of a test set over the size of the other two.
     """
 
     text: str
@@ -64,28 +81,52 @@ class Design(BaseModel):
 
 
 class Row(BaseModel):
-    """A pooler on the board. `skipped` says why it could not run."""
+    """A pooler on the board. Its name is its label, and on a board of several encoders theirs too.
+
+    Attributes:
+        skipped: Why it could not run.
+        features: Its encoder's name, if there are several.
+        code: The identity of the code that trained it. Rows of the first release have none.
+        outdated: Whether that differs from the code that last ran on this board. If so, the row
+            is neither ranked nor tested.
+    """
 
     skipped: str | None = None
+    features: str = ""
+    code: str = ""
+    outdated: bool = False
     environments: list[dict[str, str]] = []
 
 
 class Sweep(BaseModel):
-    """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`."""
+    """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`.
+
+    `features`, `code` and `outdated` are as for a `Row`.
+    """
 
     pooler: str
     parameters: list[str]
     search: bool
     importance: dict[str, Score] = {}
     command: str | None = None
+    features: str = ""
+    code: str = ""
+    outdated: bool = False
 
 
 class BoardInfo(BaseModel):
-    """`board.json`. `arguments` are those of `bench run` that name the data and the protocol."""
+    """`board.json`.
 
-    format: int = FORMAT
+    Attributes:
+        data: A hash of the features, the labels and the patients, without the protocol.
+        arguments: Those of `bench run` that name the data and the protocol.
+    """
+
+    format: int = 1
     name: str
     fingerprint: str
+    data: str = ""
+    task: AnyTask
     description: str
     dataset: str | None
     cohort: CohortInfo
@@ -99,6 +140,21 @@ class BoardInfo(BaseModel):
     rows: dict[str, Row] = {}
     sweeps: dict[str, Sweep] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """The first release had only classes, and did not store its task."""
+        if "task" in stored:
+            return stored
+        classes, metric = stored["cohort"]["classes"], stored["metric"]
+        task = {"kind": "classification", "classes": list(classes), "ordered": metric == "kappa"}
+        cohort = stored["cohort"] | {"labels": describe_classes(classes)}
+        return stored | {"task": task, "cohort": cohort}
+
+    def label(self, row: str) -> str:
+        """A row's pooler, as `--poolers` takes it."""
+        return row.removesuffix(row_name("", self.rows[row].features))
+
     def command(self, verb: str, *more: str) -> str | None:
         """A command on this board's data and protocol. `None` if the bags were in memory."""
         plugins = [word for plugin in self.plugins for word in ("--plugin", plugin)]
@@ -108,16 +164,18 @@ class BoardInfo(BaseModel):
     @property
     def run_command(self) -> str | None:
         tune = ["--tune", str(self.tune)] if self.tune else []
-        return self.command("run", *tune, "--poolers", *self.rows) if self.rows else None
+        labels = dict.fromkeys(map(self.label, self.rows))
+        return self.command("run", *tune, "--poolers", *labels) if self.rows else None
 
 
 @dataclass
 class Board:
     """
     Attributes:
-        trials: `trials.csv`: a line for each pooler, repeat and fold.
+        trials: `trials.csv`: a line for each row, repeat and fold. Here `pooler` is the row's
+            name, which the file divides into `pooler` and `features`.
         test_set: For a fixed test set, whose bootstrap needs more than the scores: `labels`,
-            `patients` as bare numbers, and each trial's log-probabilities under its key.
+            `patients` as bare numbers, and each trial's packed predictions under its key.
     """
 
     folder: Path
@@ -141,7 +199,11 @@ class Board:
 
     def files(self) -> dict[Path, bytes]:
         """In the order of writing: `board.json` goes last, as it makes the folder a board."""
-        files = {"trials.csv": self.trials.to_csv(index=False, lineterminator="\n").encode()}
+        files = {
+            "trials.csv": with_bare_poolers(self.trials)
+            .to_csv(index=False, lineterminator="\n")
+            .encode()
+        }
         if self.test_set:
             files["test-set.safetensors"] = safetensors.numpy.save(self.test_set)
         files["board.json"] = self.info.model_dump_json(indent=1).encode() + b"\n"
@@ -158,14 +220,24 @@ def read_trials(path: Path) -> pd.DataFrame:
     )
     if lost := {"pooler", "repeat", "fold", "status", "key", "error"}.difference(trials):
         raise ValueError(f"trials.csv lacks the columns {', '.join(sorted(lost))}")
+    if "features" in trials:
+        trials["pooler"] = list(map(row_name, trials.pooler, trials.features))
     return tidy(trials)
+
+
+def with_bare_poolers(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of rows as users get it: an encoder's name is in `features`, not in `pooler` too."""
+    if "features" not in table:
+        return table
+    rows = zip(table.pooler, table.features, strict=True)
+    return table.assign(pooler=[row.removesuffix(row_name("", name)) for row, name in rows])
 
 
 def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """One order and one set of types, so that equal trials make an equal file."""
     whole = trials.columns.intersection(["classes_present", "epochs", "best_epoch", "parameters"])
     trials = trials.replace({"": np.nan}).astype(dict.fromkeys(whole, "Int64"))
-    first = ["pooler", "repeat", "fold", "seed", "status", *TITLES]
+    first = ["pooler", "features", "repeat", "fold", "seed", "status", *TITLES]
     first = [column for column in first if column in trials]
     last = [column for column in ("chosen", "key", "error") if column in trials]
     trials = trials[[*first, *sorted(trials.columns.drop(first + last)), *last]]
@@ -183,8 +255,8 @@ def find_board(name: str | Path, out: Path) -> Path:
     )
 
 
-def stored_fingerprint(folder: Path) -> str | None:
-    return _read_info(folder).fingerprint if (folder / "board.json").exists() else None
+def stored_info(folder: Path) -> BoardInfo | None:
+    return _read_info(folder) if (folder / "board.json").exists() else None
 
 
 def _read_info(folder: Path) -> BoardInfo:

@@ -65,13 +65,11 @@ def as_markdown(board: Board, summary: pd.DataFrame) -> str:
 
 def as_latex(board: Board, summary: pd.DataFrame) -> str:
     info, facts = board.info, wording.facts(board.info)
-    setting = (
-        f"{info.name}: {facts['Data']}, {len(info.cohort.classes)} classes. {facts['Splits']}."
-    )
+    setting = f"{info.name}: {facts['Data']}, {info.task.headline}. {facts['Splits']}."
     caption = " ".join([setting, *wording.findings(board, summary)])
     tables = []
     if info.rows:
-        shown = ["balanced_accuracy", "f1", "auc", *wording.tile_metrics(board)]
+        shown = [*info.task.main_metrics, *wording.tile_metrics(board)]
         tables += [
             wording.scores_table(board, summary, shown).latex(caption),
             wording.comparison_table(board, summary).latex(f"{info.name}: gaps and costs. {COSTS}"),

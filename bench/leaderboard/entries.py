@@ -1,17 +1,23 @@
 """Entering an experiment's results on its board."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bench.experiment import Experiment
-from bench.leaderboard.board import Board, BoardInfo, CohortInfo, Design, Row, Sweep, tidy
-from bench.trials.controls import CONTROLS, control_record
+from bench.leaderboard.board import Board, BoardInfo, Row, Sweep, tidy
+from bench.protocol.entrants import Entrant, row_name
+from bench.protocol.splits import thinned
+from bench.trials.controls import control_key, control_record, controls_for
 from bench.trials.records import Record
-from milzoo.errors import counted
+from milzoo.errors import InputError
+from milzoo.options import parse_spec
+from milzoo.pooler import NeedsClassesError
+from milzoo.registry import list_poolers
+from milzoo.tasks import Task
 
 
 @dataclass
@@ -25,114 +31,64 @@ class Entries:
         sweeps: Each sweep's facts and table.
     """
 
-    records: dict[str, list[Record]] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
+    records: dict[Entrant, list[Record]] = field(default_factory=dict)
+    skipped: dict[Entrant, str] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
     sweeps: dict[str, tuple[Sweep, pd.DataFrame]] = field(default_factory=dict)
-    plugins: list[str] = field(default_factory=list)
+
+    @property
+    def failed_keys(self) -> list[str]:
+        return [record.key for row in self.records.values() for record in row if not record.ok]
 
     @property
     def failed(self) -> int:
         in_sweeps = sum(int(table.failed.sum()) for _, table in self.sweeps.values())
-        return len(_failed(self.records)) + in_sweeps
+        return len(self.failed_keys) + in_sweeps
 
 
-def enter(experiment: Experiment, entries: Entries, folder: Path) -> Board:
-    """The board in `folder` with the entries added. Its other rows stay as they are."""
-    info, cohort = describe(experiment, entries.plugins), experiment.cohort
-    balance = experiment.settings.train.balance
-    records = entries.records | {
-        control: [control_record(control, cohort, split, balance) for split in experiment.splits]
-        for control in CONTROLS
-    }
-    lines = [_line(label, r, entries.chosen) for label, row in records.items() for r in row]
+def enter(experiment: Experiment, info: BoardInfo, entries: Entries, folder: Path) -> Board:
+    """The board in `folder` with the entries added. Its other rows keep their scores."""
+    old = Board.read(folder) if (folder / "board.json").exists() else None
+    rows = {(entrant.label, entrant.features): row for entrant, row in entries.records.items()}
+    rows |= _new_controls(experiment, old)
+    lines = [
+        trial_line(row_name(label, features), record, info.task, entries.chosen)
+        | ({"features": features} if features else {})
+        for (label, features), row in rows.items()
+        for record in row
+    ]
     board = Board(folder, info, pd.DataFrame(lines))
-    if (folder / "board.json").exists():
-        old = Board.read(folder)
-        info.rows, info.sweeps = old.info.rows, old.info.sweeps
-        info.plugins = list(dict.fromkeys(old.info.plugins + info.plugins))
-        # The features are the same, so what was said of them before still holds.
-        info.cohort.encoder = info.cohort.encoder or old.info.cohort.encoder
-        board.test_set = old.test_set
-        # A failure on this machine does not erase a result that the same trial gave before.
-        kept = old.trials[(old.trials.status == "ok") & old.trials.key.isin(_failed(records))]
-        both = pd.concat([old.trials, board.trials, kept])
-        board.trials = both.drop_duplicates(["pooler", "repeat", "fold"], keep="last")
+    if old:
+        _keep(old, board, entries)
     board.trials = tidy(board.trials)
-    for label, row in entries.records.items():
-        environments = {str(r.environment): r.environment for r in row if r.ok}
-        if environments or label not in info.rows:
-            info.rows[label] = Row(environments=list(environments.values()))
-    info.rows |= {label: Row(skipped=reason) for label, reason in entries.skipped.items()}
+    for entrant, row in entries.records.items():
+        environments = list({str(r.environment): r.environment for r in row if r.ok}.values())
+        before, code = info.rows.get(entrant.row), experiment.code(entrant)
+        if environments or before is None or before.code != code:
+            info.rows[entrant.row] = Row(
+                features=entrant.features, code=code, environments=environments
+            )
+    for entrant, reason in entries.skipped.items():
+        info.rows[entrant.row] = Row(skipped=reason, features=entrant.features)
     info.sweeps |= {name: sweep for name, (sweep, _) in entries.sweeps.items()}
+    _mark_outdated(experiment, info)
     if info.design.fixed_test:
-        _keep_test_set(board, experiment, entries)
+        _keep_test_set(board, experiment, [record for row in rows.values() for record in row])
     return board
 
 
-def describe(experiment: Experiment, plugins: list[str]) -> BoardInfo:
-    cohort, suite = experiment.cohort, experiment.suite
-    counts = np.bincount(cohort.labels, minlength=len(cohort.classes)).tolist()
-    named = ["--name", experiment.asked_name] if experiment.asked_name and suite.arguments else []
-    return BoardInfo(
-        name=experiment.name,
-        fingerprint=experiment.fingerprint,
-        description=suite.file.description,
-        dataset=suite.file.dataset,
-        cohort=CohortInfo(
-            slides=cohort.slides,
-            bags=len(cohort.bags),
-            patients=None if cohort.patients is None else len(set(cohort.patients)),
-            sites=None if cohort.sites is None else len(set(cohort.sites)),
-            classes=dict(zip(cohort.classes, counts, strict=True)),
-            encoder=cohort.encoder,
-            width=cohort.store.width,
-            median_tiles=float(np.median(cohort.store.sizes)),
-            notes=[*cohort.notes, *suite.file.notes],
-            own_pitch=suite.file.data.get("pitch"),
-            dropped=dict(cohort.dropped),
-        ),
-        design=_design(experiment),
-        settings=experiment.settings.flat(),
-        tune=experiment.tune,
-        metric=experiment.metric,
-        reference=suite.file.reference,
-        arguments=[*suite.arguments, *named],
-        plugins=plugins,
-    )
-
-
-def _design(experiment: Experiment) -> Design:
-    cohort, splits, settings = experiment.cohort, experiment.splits, experiment.settings.split
-    numbers: dict[bytes, int] = {}
-    test_sets: list[list[int]] = [[] for _ in range(settings.repeats)]
-    for split in splits:
-        test_sets[split.repeat].append(numbers.setdefault(split.test.tobytes(), len(numbers)))
-    unit = "slide" if cohort.patients is None and settings.group == "patient" else settings.group
-    if len(cohort.splits) == 1:
-        text = f"A fixed test set x {counted(settings.repeats, 'seed')}"
-    elif cohort.splits:
-        text = f"{len(cohort.splits)} given splits x {counted(settings.repeats, 'seed')}"
-    elif settings.folds == 1:
-        text = f"{counted(settings.repeats, 'stratified hold-out split')}"
-    else:
-        text = f"{settings.folds} stratified folds x {counted(settings.repeats, 'repeat')}"
-    train, val, test = np.mean([[*map(len, split.parts.values())] for split in splits], axis=0)
-    sizes = f"{train:,.0f} training, {val:,.0f} validation and {test:,.0f} test bags"
-    text += f", split by {unit}: {'on average ' * (len(numbers) > 1)}{sizes}"
-    if blind := sum(len(set(cohort.labels[s.train])) < len(cohort.classes) for s in splits):
-        text += f". A class is missing from {counted(blind, 'training part')}"
-    return Design(text=text, test_sets=test_sets, test_ratio=float(test / (train + val)))
-
-
-def _line(label: str, record: Record, chosen: Mapping[str, str]) -> dict[str, object]:
-    line: dict[str, object] = {"pooler": label}
+def trial_line(
+    row: str, record: Record, task: Task, chosen: Mapping[str, str]
+) -> dict[str, object]:
+    """A line of `trials.csv`."""
+    line: dict[str, object] = {"pooler": row}
     line |= record.model_dump(include={"repeat", "fold", "seed", "status"}) | record.test
     line |= {f"val_{metric}": value for metric, value in record.val.items()}
     line |= {f"diagnostic_{name}": value for name, value in record.diagnostics.items()}
+    if counts := task.class_counts(np.array(record.labels, dtype=np.int64)):
+        line["classes_present"] = np.count_nonzero(list(counts.values())) or None
     seconds = sum(epoch.seconds for epoch in record.history)
     return line | {
-        "classes_present": len(set(record.labels)) or None,
         "epochs": len(record.history) or None,
         "best_epoch": record.best_epoch,
         "parameters": record.parameters,
@@ -144,18 +100,59 @@ def _line(label: str, record: Record, chosen: Mapping[str, str]) -> dict[str, ob
     }
 
 
-def _failed(records: Mapping[str, list[Record]]) -> list[str]:
-    return [record.key for row in records.values() for record in row if not record.ok]
+def _new_controls(experiment: Experiment, old: Board | None) -> dict[tuple[str, str], list[Record]]:
+    """The records of the controls that the board does not have yet."""
+    known, train = set(old.trials.key if old else ()), experiment.settings.train
+    splits = [thinned(split, experiment.cohort, train.fraction) for split in experiment.splits]
+    return {
+        (control, name): [
+            control_record(control, experiment.cohorts[name], data, split, train.balance)
+            for split in splits
+            if control_key(control, data, split) not in known
+        ]
+        for name, data in experiment.contents.items()
+        for control in controls_for(experiment.settings)
+    }
 
 
-def _keep_test_set(board: Board, experiment: Experiment, entries: Entries) -> None:
+def _keep(old: Board, board: Board, entries: Entries) -> None:
+    info = board.info
+    info.rows, info.sweeps = old.info.rows, old.info.sweeps
+    info.plugins = list(dict.fromkeys(old.info.plugins + info.plugins))
+    # The features are the same, so what was said of them before still holds.
+    info.cohort.encoder = info.cohort.encoder or old.info.cohort.encoder
+    board.test_set = old.test_set
+    # A failure on this machine does not erase a result that the same trial gave before.
+    kept = old.trials[(old.trials.status == "ok") & old.trials.key.isin(entries.failed_keys)]
+    both = pd.concat([table for table in (old.trials, board.trials, kept) if len(table)])
+    board.trials = both.drop_duplicates(["pooler", "repeat", "fold"], keep="last")
+
+
+def _mark_outdated(experiment: Experiment, info: BoardInfo) -> None:
+    for name, row in info.rows.items():
+        row.outdated = not row.skipped and not _is_current(experiment, info.label(name), row)
+    for sweep in info.sweeps.values():
+        sweep.outdated = not _is_current(experiment, sweep.pooler, sweep)
+
+
+def _is_current(experiment: Experiment, label: str, made: Row | Sweep) -> bool:
+    """Of a plugin that is not loaded, only the code that all poolers share can be compared."""
+    try:
+        if parse_spec(label)[0] in list_poolers():
+            return made.code == experiment.code(
+                replace(Entrant.parse(label), features=made.features)
+            )
+        shared = experiment.admissions[made.features].shared_code(experiment.settings_of(label))
+    except (InputError, NeedsClassesError):  # An option of the row is gone, or the like.
+        return False
+    return made.code.partition("-")[0] == shared
+
+
+def _keep_test_set(board: Board, experiment: Experiment, records: list[Record]) -> None:
     cohort, test = experiment.cohort, experiment.splits[0].test
     patients = np.array(cohort.patients or cohort.bags)[test]
     wanted = set(board.trials.key)
     arrays = {key: array for key, array in board.test_set.items() if key in wanted}
-    for record in (record for row in entries.records.values() for record in row):
-        if record.probabilities is not None:
-            # As logs, float32 keeps apart the probabilities that are close to 1.
-            arrays[record.key] = np.log(record.probabilities.clip(1e-300)).astype(np.float32)
+    arrays |= {r.key: cohort.task.pack(r.predictions) for r in records if r.predictions is not None}
     numbers = np.unique(patients, return_inverse=True)[1]
     board.test_set = arrays | {"labels": cohort.labels[test], "patients": numbers}

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from milzoo.data.cohort import Indices
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks.base import Floats, Indices
 
 ALPHA = 0.05
 POWER = 0.8

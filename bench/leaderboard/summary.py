@@ -10,9 +10,9 @@ import pandas as pd
 from bench.leaderboard import statistics
 from bench.leaderboard.board import Board
 from bench.leaderboard.statistics import Difference
-from bench.trials.controls import CONTROLS
-from milzoo.tasks.classification import metrics
-from milzoo.tasks.classification.metrics import Floats
+from bench.trials.controls import is_control
+from milzoo.tasks import TITLES, as_loss
+from milzoo.tasks.base import Floats
 
 BOOTSTRAP_SAMPLES = 1000
 
@@ -21,7 +21,7 @@ COMPARISON = ["difference", "interval_low", "interval_high", "p", "detectable"]
 
 
 def metrics_in(trials: pd.DataFrame) -> list[str]:
-    return [metric for metric in metrics.TITLES if metric in trials]
+    return [metric for metric in TITLES if metric in trials]
 
 
 def mean_and_std(trials: pd.DataFrame, columns: list[str]) -> dict[str, object]:
@@ -42,19 +42,24 @@ def summarise(board: Board) -> pd.DataFrame:
     for label in dict.fromkeys([*info.rows, *map(str, by_pooler)]):
         trials = by_pooler.get(label, board.trials[:0])
         skipped = info.rows[label].skipped if label in info.rows else None
-        kind = "control" if label in CONTROLS else "not applicable" if skipped else "pooler"
+        kind = "control" if is_control(label) else "not applicable" if skipped else "pooler"
         rows.append(
             {"pooler": label}
+            | ({"features": _features(board, label, trials)} if info.cohort.encoders else {})
             | mean_and_std(trials, metrics_in(board.trials))
             | trials.reindex(columns=COSTS + diagnostics).astype(float).mean().to_dict()
             | {"kind": kind, "note": skipped}
         )
     kinds, score = ["pooler", "control", "not applicable"], f"{info.metric}_mean"
-    rows.sort(key=lambda r: (kinds.index(r["kind"]), metrics.as_loss(info.metric, r[score])))
+    rows.sort(key=lambda r: (kinds.index(r["kind"]), as_loss(info.metric, r[score])))
     table = pd.DataFrame(rows).set_index("pooler")
     scored = table.index[(table.kind == "pooler") & table[score].notna()].tolist()
     table = table.join(_comparisons(board, scored))
     return table.reset_index().round({"parameters": 0}).astype({"parameters": "Int64"})
+
+
+def _features(board: Board, row: str, trials: pd.DataFrame) -> str:
+    return board.info.rows[row].features if row in board.info.rows else trials.features.iloc[0]
 
 
 def reference_of(board: Board, poolers: list[str]) -> str | None:
@@ -99,14 +104,14 @@ def _resampled(board: Board) -> Callable[[str, str], Difference | None]:
 
 
 def _bootstrap(board: Board) -> Callable[[str, str], Difference | None]:
-    metric, stored = board.info.metric, board.test_set
+    task, metric, stored = board.info.task, board.info.metric, board.test_set
     if not stored:
         return lambda one, other: None
     scores, keys = _by_split(board, metric), _by_split(board, "key")
     labels, patients = stored["labels"], stored["patients"]
-    weights = statistics.bootstrap_weights(labels, patients, BOOTSTRAP_SAMPLES)
+    weights = statistics.bootstrap_weights(task.strata(labels), patients, BOOTSTRAP_SAMPLES)
     resampled: dict[str, Floats] = {
-        key: metrics.weighted(metric, labels, np.exp(stored[key].astype(float)), weights)
+        key: task.weighted(metric, labels, task.unpack(stored[key]), weights)
         for key in set(board.trials.key) & stored.keys()
     }
 

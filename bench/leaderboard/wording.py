@@ -9,9 +9,10 @@ from bench.leaderboard import statistics
 from bench.leaderboard.board import Board, BoardInfo
 from bench.leaderboard.summary import metrics_in
 from bench.output.markup import TextTable
+from milzoo.embedders import embedder_class
 from milzoo.errors import counted, some
-from milzoo.options import format_value, parse_spec
-from milzoo.tasks.classification import metrics
+from milzoo.options import format_value
+from milzoo.tasks import TITLES, as_loss
 
 MISSING = "\N{EN DASH}"
 TIED = "†"
@@ -31,7 +32,9 @@ def trial_count(row: Any) -> str:
 
 
 def tile_metrics(board: Board) -> list[str]:
-    return [metric for metric in metrics_in(board.trials) if metric not in metrics.BAG_METRICS]
+    return [
+        metric for metric in metrics_in(board.trials) if metric not in board.info.task.catalogue
+    ]
 
 
 def scores_table(
@@ -53,12 +56,10 @@ def scores_table(
     ]
     bold = set()
     for column, metric in enumerate(shown, 2):
-        losses = [
-            metrics.as_loss(metric, r[f"{metric}_mean"]) for r in ran if r["kind"] == "pooler"
-        ]
+        losses = [as_loss(metric, r[f"{metric}_mean"]) for r in ran if r["kind"] == "pooler"]
         if contest and min(losses) < float("inf"):
             bold |= {(row, column) for row, loss in enumerate(losses) if loss == min(losses)}
-    return TextTable(["Pooler", "Trials", *(metrics.TITLES[m] for m in shown)], rows, bold)
+    return TextTable(["Pooler", "Trials", *(TITLES[m] for m in shown)], rows, bold)
 
 
 def comparison_table(board: Board, summary: pd.DataFrame) -> TextTable:
@@ -78,7 +79,7 @@ def comparison_table(board: Board, summary: pd.DataFrame) -> TextTable:
             ]
         ]
         rows.append([row["pooler"], *gap, *costs])
-    gap = [f"{metrics.TITLES[board.info.metric]} gap", "95% interval", "p (Holm)"]
+    gap = [f"{TITLES[board.info.metric]} gap", "95% interval", "p (Holm)"]
     return TextTable(["Pooler", *gap, "Pooling parameters", "Training (s)", "Tiles/s"], rows)
 
 
@@ -113,13 +114,7 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
     lines += [f"{label} is not applicable: it {reason}." for label, reason in skipped]
     for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
         lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")
-    partial = trials[trials.classes_present < len(info.cohort.classes)]
-    if len(partial):
-        count = len(partial.drop_duplicates(["repeat", "fold"]))
-        lines.append(
-            f"A class is missing from {counted(count, 'test part')}, whose metrics cover the "
-            "classes present."
-        )
+    lines += info.cohort.problems
     for row in summary.to_dict("records"):
         own = {
             str(k): v for k, v in row.items() if str(k).startswith("diagnostic_") and pd.notna(v)
@@ -147,26 +142,29 @@ def chosen_table(board: Board) -> TextTable | None:
 
 def facts(info: BoardInfo) -> dict[str, str]:
     """What was really run."""
-    cohort, classes = info.cohort, list(info.cohort.classes)
+    cohort = info.cohort
     size = [counted(cohort.bags, "bag")]
     size += [counted(cohort.slides, "slide")] if cohort.patients is not None else []
     size += [counted(cohort.patients, "patient")] if cohort.patients else ["no patient ids"]
     size += [counted(cohort.sites, "site")] if cohort.sites else []
-    counts = ", ".join(f"{name} ({count:,})" for name, count in cohort.classes.items())
-    positive = f". The positive class is '{classes[1]}'" if len(classes) == 2 else ""
     protocol = {k: v for k, v in info.settings.items() if not k.startswith("split.")}
     ran_on = dict.fromkeys(
         f"milzoo {e['milzoo']}, torch {e['torch']}, {e['hardware']} ({e['device']})"
         for row in info.rows.values()
         for e in row.environments
     )
-    on_pixels = parse_spec(str(info.settings["model.embedder"]))[0] in ("nuclei", "timm")
-    encoder = "Raw pixels" if on_pixels else cohort.encoder or "Encoder not stated"
+    on_pixels = embedder_class(str(info.settings["model.embedder"])).takes_pixels
+    features = (
+        f"{'Raw pixels' if on_pixels else name or each.encoder or 'Encoder not stated'}; "
+        f"{each.width:,} wide; a median of {each.median_tiles:,.0f} tiles a bag"
+        for name, each in (cohort.encoders or {"": cohort}).items()
+    )
     found = {
         "Data": ", ".join(size),
-        "Classes": f"{len(classes)} classes: {counts}{positive}",
-        "Features": f"{encoder}; {cohort.width:,} wide; "
-        f"a median of {cohort.median_tiles:,.0f} tiles a bag",
+        "Target": info.task.target,
+        "Labels": cohort.labels,
+        "Columns": ", ".join(f"'{name}' for the {role}" for role, name in cohort.columns.items()),
+        "Features": ". ".join(features),
         "Notes": " ".join(cohort.notes),
         "Splits": info.design.text,
         "Settings": ", ".join(f"{key}={format_value(value)}" for key, value in protocol.items()),
@@ -180,7 +178,7 @@ def facts(info: BoardInfo) -> dict[str, str]:
 def sweep_table(board: Board, name: str, table: pd.DataFrame) -> TextTable:
     """The validation score that picks the best row, which is bold, then the test scores."""
     parameters, select = board.info.sweeps[name].parameters, board.info.settings["train.select"]
-    tested = [board.info.metric, "accuracy", "balanced_accuracy", "auc", "instance_auc"]
+    tested = [board.info.metric, "accuracy", *board.info.task.main_metrics, "instance_auc"]
     shown = [m for m in dict.fromkeys(tested) if f"{m}_mean" in table]
     lines = table.to_dict("records")
     rows = [
@@ -201,7 +199,7 @@ def sweep_table(board: Board, name: str, table: pd.DataFrame) -> TextTable:
 
 
 def _name(metric: str) -> str:
-    title = metrics.TITLES[metric]
+    title = TITLES[metric]
     return title if title in ("AUC", "F1") else title[0].lower() + title[1:]
 
 

@@ -12,9 +12,11 @@ from typing import Any, TypeAlias
 
 from bench import api
 from bench.executors.base import Executor
+from bench.executors.dispatch import missing
 from bench.experiment import Experiment
 from bench.leaderboard.board import Board
 from bench.leaderboard.documents import read_sweep
+from bench.leaderboard.naming import board_name
 from bench.leaderboard.summary import mean_and_std, metrics_in
 from bench.protocol.entrants import Entrant
 from bench.protocol.settings import Settings
@@ -83,11 +85,11 @@ class Comparison(SuiteRuns):
         for key in self.keys:
             label = key if key in CONTROLS else _label_among(key, list(board.info.rows))
             trials = board.trials[board.trials.pooler == label]
-            if len(trials):
+            if len(trials) and not (label in board.info.rows and board.info.rows[label].outdated):
                 ok = trials[trials.status == "ok"]
                 repeats = ok.groupby("repeat")[columns].mean().assign(status="ok")
                 found[key] = mean_and_std(repeats, columns) | {"failed": len(trials) - len(ok)}
-            elif label in board.info.rows:
+            elif label in board.info.rows and board.info.rows[label].skipped:
                 found[key] = {}
         return found
 
@@ -115,26 +117,27 @@ class Ablation(SuiteRuns):
             format_value(parse_value(line[self.parameter])): line
             for name, sweep in board.info.sweeps.items()
             if sweep.parameters == [self.parameter]
-            and not sweep.search
+            and not (sweep.search or sweep.outdated)
             and _label_among(self.pooler, [sweep.pooler])
             for line in read_sweep(board, name).to_dict("records")
         }
 
     def plan(self, executor: Executor) -> tuple[list[str], int]:
         from bench.search import spaces  # Optuna is slow to import.
-        from bench.search.candidates import varied
 
         experiment = Experiment.prepare(self.suite, executor, self.out, may_embed=False)
+        name = board_name(experiment, self.out)
         # A sweep's table is written whole, so the values that it has already must stay in it.
-        had = [key for board in self._boards(experiment.name) for key in self.scores(board)]
+        had = [key for board in self._boards(name) for key in self.scores(board)]
         keys, entrant = list(dict.fromkeys([*self.keys, *had])), Entrant.parse(self.pooler)
         option = spaces.key_of(self.parameter, entrant)
+        folder = self.out / "runs" / name
         trials = [
-            varied(experiment, entrant, {option: parse_value(key)}, split)
+            experiment.trial(entrant.varied({option: parse_value(key)}), split, folder)
             for key in keys
             for split in experiment.splits
         ]
-        return keys, len(experiment.missing(trials))
+        return keys, len(missing(trials))
 
     def run(self, keys: Sequence[str], executor: Executor) -> int:
         values = {self.parameter: [parse_value(key) for key in keys]}
@@ -151,7 +154,7 @@ def changed_settings(board: Board, suite: Suite) -> list[str]:
     return [
         f"{key}={format_value(ran[key])}"
         for key, value in suite.file.settings.flat().items()
-        if value not in (ran[key], "auto")
+        if value not in (ran[key], "auto", "loss")
     ]
 
 
@@ -161,6 +164,6 @@ def _label_among(spec: str, labels: Sequence[str]) -> str | None:
     for label in sorted(labels, key=lambda label: label != wanted.label):
         with suppress(InputError):  # A plugin's row, or an option that is no more.
             other = Entrant.parse(label) if label.partition(":")[0] == wanted.name else None
-            if other and other.options == wanted.options and not other.shuffle_coords:
+            if other and other.options == wanted.options and other.spec == other.label:
                 return label
     return None

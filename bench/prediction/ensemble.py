@@ -1,6 +1,6 @@
 """Applying a finished run's models to new slides."""
 
-import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 
 from bench.experiment import store_cache
-from bench.leaderboard.board import Board, find_board
 from bench.output import markup
-from bench.protocol.entrants import Entrant
+from bench.prediction import checks
+from bench.protocol.encoders import named_folder
 from bench.protocol.plugins import load_plugin
 from bench.training import hardware
 from bench.training.batches import Draw, Loader, draw
@@ -20,33 +20,42 @@ from bench.training.inference import Inference, infer
 from bench.trials.records import Records
 from bench.trials.weights import load_model
 from milzoo.data.load import Slides, load_slides
-from milzoo.errors import InputError, counted, some, unknown
+from milzoo.errors import InputError
 from milzoo.files import write_file
-from milzoo.layers.pixels import Pixels
 
 _PASS_TILES = 4096
 """Small slides go through a model together, as many as stay in a CPU's cache."""
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Prediction:
     """
     Attributes:
-        slides: A line for each slide: `slide`, `prediction`, and `p_<class>` for each class.
+        slides: A line for each slide: `slide`, and then `prediction` with `p_<class>` for each
+            class, or `risk`, or the predicted number as `prediction`.
         tiles: For each slide, if the pooler scores tiles, a line for each row of its feature file:
             `x` and `y` as that file has them, `score` or `score_<class>`, and for a single model
             whatever else its pooler says of each tile, such as Flow-MIL's `prototype`.
         source: The slides as they were read.
+        captions: Each slide's prediction in a few words.
+        prototypes: The name of each number in `prototype`, if the pooler has names for them.
     """
 
     slides: pd.DataFrame
     tiles: dict[str, pd.DataFrame]
     source: Slides
+    captions: dict[str, str]
+    prototypes: list[str]
 
-    def write(self, folder: Path) -> None:
-        """Write `predictions.csv`, and `tiles/<slide>.csv`."""
+    def write(self, folder: str | Path) -> None:
+        """Write `predictions.csv` and `tiles/<slide>.csv`, in place of any earlier prediction."""
+        folder = Path(folder)
+        (folder / "predictions.csv").unlink(missing_ok=True)
+        for path in list((folder / "tiles").rglob("*.csv")):
+            with path.open("rb") as file:
+                ours = re.match(rb'(x,y,)?"?score[_,\n]', file.readline(100))
+            if ours:
+                path.unlink()
         for slide, table in self.tiles.items():
             write_file(folder / "tiles" / f"{slide}.csv", markup.csv(table))
         write_file(folder / "predictions.csv", markup.csv(self.slides))
@@ -63,85 +72,59 @@ def predict(
     out: str | Path = ".",
     device: str = "auto",
     drop: bool = False,
+    encoder: str | None = None,
 ) -> Prediction:
-    """Class probabilities and tile scores of whole slides, averaged over a row's models.
+    """The predictions and tile scores of whole slides, averaged over a row's models.
 
     Args:
         run: A leaderboard's name under `out`, or its folder.
         pooler: One of its rows.
-        features: A folder with a feature file per slide, from the encoder that the run used.
+        features: A folder with a feature file per slide, from the encoder that the run used. For
+            a run with several encoders, NAME=DIR.
         repeat: Use this repeat's models only. `fold` likewise.
         drop: Leave out unreadable slides, where the default is to stop.
+        encoder: What made the features, if their files call the run's encoder by another name.
     """
     for plugin in plugins:
         load_plugin(plugin)
-    board, entrant = Board.read(find_board(run, Path(out))), Entrant.parse(pooler)
-    target = hardware.find_devices(device)[0]
-    loaded = [load_model(path) for path in _weights(board, entrant, repeat, fold)]
-    models, blueprint = [model.to(target) for model, _ in loaded], loaded[0][1]
-    if any(isinstance(layer, Pixels) for layer in models[0].modules()):
+    board, (name, folder) = checks.current_board(run, Path(out)), named_folder(features)
+    entrant = checks.row_of(board, pooler, name)
+    trials = checks.finished_trials(board, entrant, repeat, fold)
+    target, records = hardware.find_devices(device)[0], Records(board.run_folder)
+    loaded = [load_model(records.weights_file(key)) for key in trials.key]
+    models = [(model.to(target), blueprint.task) for model, blueprint in loaded]
+    (first, task), blueprint = models[0], loaded[0][1]
+    if first.embedder.takes_pixels:
         raise InputError(f"{board.folder} was trained on pixels, so it cannot take feature files.")
-    cache = store_cache(board.folder.parent.parent)
-    own_pitch = board.info.cohort.own_pitch
-    slides = load_slides(Path(features), cache, blueprint.pitch, own_pitch=own_pitch, drop=drop)
-    _check(slides, board, entrant, blueprint.in_features, features)
+    slides = load_slides(
+        Path(folder),
+        store_cache(board.folder.parent.parent),
+        blueprint.pitch,
+        own_pitch=board.info.cohort.own_pitch,
+        encoder=encoder,
+        drop=drop,
+    )
+    checks.check_features(slides, board, entrant, folder, encoder)
+    checks.warn_of_training_slides(slides, board, trials)
 
-    loader, classes = Loader(slides.store, target), blueprint.classes
-    bags, probabilities, tiles = np.arange(len(slides.ids)), [], dict[str, pd.DataFrame]()
+    loader, bags = Loader(slides.store, target), np.arange(len(slides.ids))
+    passes, tiles = [], dict[str, pd.DataFrame]()
     with hardware.repeatable(target, torch.get_num_threads()):
         for each in draw(slides.store, bags, 0, np.random.default_rng(0), _PASS_TILES):
-            outputs = [infer(model, loader, [each], "fp32", tile_scores=True) for model in models]
-            probabilities.append(np.mean([output.probabilities for output in outputs], axis=0))
-            if columns := _tile_columns(outputs, classes):
+            outputs = [infer(*model, loader, [each], "fp32", tile_scores=True) for model in models]
+            own = [task.predict(o.logits) for (_, task), o in zip(models, outputs, strict=True)]
+            passes.append(np.mean(own, axis=0))
+            if columns := _tile_columns(outputs, task.tile_columns):
                 tiles |= _by_slide(columns, each, slides)
-    table = pd.DataFrame(np.vstack(probabilities), columns=[f"p_{name}" for name in classes])
-    table.insert(0, "prediction", np.array(classes)[table.to_numpy().argmax(1)])
-    table.insert(0, "slide", slides.ids)
-    return Prediction(table, tiles, slides)
-
-
-def _weights(
-    board: Board, entrant: Entrant, repeat: int | None, fold: int | None
-) -> Iterator[Path]:
-    if entrant.label not in board.info.rows:
-        raise unknown(f"row of {board.folder}", entrant.label, board.info.rows)
-    if entrant.shuffle_coords:
-        raise InputError(f"'{entrant.label}' is a control, and is not meant for new slides.")
-    trials = board.trials[(board.trials.pooler == entrant.label) & (board.trials.status == "ok")]
-    for column, wanted in [("repeat", repeat), ("fold", fold)]:
-        trials = trials if wanted is None else trials[trials[column] == wanted]
-    if trials.empty:
-        raise InputError(f"{board.folder} has no such finished trial of '{entrant.label}'.")
-    records = Records(board.run_folder)
-    for key in trials.key:
-        path = records.weights_file(key)
-        if records.finished(key, warn=False) is None:
-            raise InputError(
-                f"{path} is missing or damaged. Run '{entrant.label}' again on this machine."
-            )
-        yield path
-
-
-def _check(slides: Slides, board: Board, entrant: Entrant, width: int, folder: str | Path) -> None:
-    trained_on = board.info.cohort.encoder
-    if slides.store.width != width:
-        raise InputError(
-            f"The features in {folder} are {slides.store.width} wide, and the models take {width}. "
-            f"Use the run's encoder ({trained_on or 'not stated'})."
-        )
-    if entrant.cls.needs_coords and slides.store.coords is None:
-        raise InputError(f"'{entrant.label}' needs tile coordinates, and {folder} has none.")
-    for note in slides.notes:
-        log.warning(note)
-    if slides.encoder and trained_on and slides.encoder != trained_on:
-        log.warning("These features are from %s, the run's from %s.", slides.encoder, trained_on)
-    if (splits := board.run_folder / "splits.csv").exists():
-        known = pd.read_csv(splits, converters={"bag": markup.from_csv}).query("part != 'test'")
-        if seen := sorted(set(known.bag) & set(slides.ids)):
-            log.warning(
-                "The run trained on %s of these (%s), so their predictions are no test.",
-                *(counted(len(seen), "slide"), some(seen)),
-            )
+    predictions = np.vstack(passes)
+    table = task.decision_columns(predictions) | task.prediction_columns(predictions)
+    return Prediction(
+        pd.DataFrame({"slide": slides.ids} | table),
+        tiles,
+        slides,
+        dict(zip(slides.ids, map(task.prediction_text, predictions), strict=True)),
+        first.pooler.prototype_names(task.tile_columns),
+    )
 
 
 def _tile_columns(outputs: Sequence[Inference], classes: Sequence[str]) -> dict[str, np.ndarray]:

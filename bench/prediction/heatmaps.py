@@ -27,7 +27,7 @@ from milzoo.slides.image import SlideImage
 from milzoo.slides.placement import UNPLACED, Squares, squares
 from milzoo.slides.prepare import Outcome
 from milzoo.slides.tiling import thumbnail_scale
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks.base import Floats
 
 _MAKER = "milzoo"
 _GEOJSON_START = f'{{"type":"FeatureCollection","generator":"{_MAKER}"'
@@ -38,14 +38,9 @@ _PALETTE = colormaps["tab20"]([0, 2, 4, 8, 10, 6, 12, 16, 18, 1, 3, 5, 7, 9, 11,
 
 @dataclass(frozen=True)
 class Heatmaps:
-    """All slides of a prediction share one colour scale, so that they can be compared.
-
-    Attributes:
-        components: How many prototypes each class has, if the pooler has prototypes.
-    """
+    """All slides of a prediction share one colour scale, so that they can be compared."""
 
     prediction: Prediction
-    components: int | None = None
 
     def write(self, slides: Sequence[Path], to: Path) -> Iterator[Outcome]:
         """Write `<slide>.png`, `<slide>.geojson` and perhaps `<slide>.prototypes.png`."""
@@ -74,8 +69,8 @@ class Heatmaps:
             if (tiles.corners >= image.size).any():
                 raise InputError(f"The tiles of {name} lie outside {slide}. Is it another scan?")
             thumbnail = image.overview(shrink := thumbnail_scale(image))
-        outlines, predicted = _outlines(tiles), self._predicted(name)
-        title = f"{name}: {predicted.prediction}, p = {predicted[f'p_{predicted.prediction}']:.2f}"
+        outlines, title = _outlines(tiles), f"{name}: {self.prediction.captions[name]}"
+        (to / f"{name}.prototypes.png").unlink(missing_ok=True)  # An earlier model's.
         colours = scale.to_rgba(self._scores(name))
         figure, axes = _overlay(thumbnail, outlines / shrink, colours, title)
         figure.colorbar(scale, ax=axes, label="Tile score", shrink=0.5, extend="both")
@@ -110,10 +105,8 @@ class Heatmaps:
         return table[column].to_numpy(np.float64)
 
     def _prototype(self, number: int) -> str:
-        if not self.components:
-            return f"Prototype {number}"
-        classes = [name[2:] for name in self.prediction.slides.columns if name.startswith("p_")]
-        return f"{classes[number // self.components]} {number % self.components + 1}"
+        names = self.prediction.prototypes
+        return names[number] if names else f"Prototype {number}"
 
 
 def _is_heatmap(path: Path) -> bool:

@@ -1,14 +1,13 @@
-"""A pooler with its options: one row of a leaderboard."""
+"""A pooler with its options, settings and features: one row of a leaderboard."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from bench.protocol.sources import source_digest
-from milzoo import testing
-from milzoo.data.cohort import Cohort
+from bench.protocol.settings import Settings, is_setting, must_be_shared
+from bench.protocol.sources import plugin_digest
 from milzoo.errors import InputError
 from milzoo.options import format_spec, parse_spec, resolve_options
 from milzoo.pooler import Pooler
@@ -22,59 +21,63 @@ SHUFFLE = "shuffle_coords"
 class Entrant:
     """
     Attributes:
-        written: The options as the user gave them. They appear in the label.
+        written: The options and settings as the user gave them. They appear in the label.
         options: Every option of the pooler, defaults included.
-        source: The hash of the pooler's code.
+        source: The hash of a plugin's code. It is empty for a built-in pooler.
+        features: The name of the row's encoder, on a board that has several.
     """
 
     name: str
     cls: type[Pooler]
     written: dict[str, Any]
     options: dict[str, Any]
-    shuffle_coords: bool
     source: str
+    features: str = ""
 
     @classmethod
     def parse(cls, spec: str, more: Mapping[str, Any] | None = None) -> Entrant:
         name, written = parse_spec(spec)
         written |= more or {}
         pooler = pooler_class(name)
-        shuffle = written.get(SHUFFLE, False)
-        if shuffle not in (True, False):
+        if written.get(SHUFFLE, False) not in (True, False):
             raise InputError(f"In '{spec}', {SHUFFLE} must be true or false.")
-        own = {key: value for key, value in written.items() if key != SHUFFLE}
+        settings = own_settings(written)
+        own = {key: v for key, v in written.items() if key != SHUFFLE and key not in settings}
         options = resolve_options(name, pooler, own)
-        in_order = {key: written[key] for key in [*options, SHUFFLE] if key in written}
-        return cls(name, pooler, in_order, options, bool(shuffle), source_digest(pooler, options))
+        in_order = {key: written[key] for key in [*options, SHUFFLE] if key in written} | settings
+        return cls(name, pooler, in_order, options, plugin_digest(pooler, options))
 
     @property
     def label(self) -> str:
         return format_spec(self.name, self.written)
 
     @property
+    def row(self) -> str:
+        return row_name(self.label, self.features)
+
+    @property
     def spec(self) -> str:
-        """The label without the harness's own option, as `milzoo.create_pooler` takes it."""
-        return format_spec(self.name, {k: v for k, v in self.written.items() if k != SHUFFLE})
+        """The label with the pooler's own options only, as `milzoo.create_pooler` takes it."""
+        return format_spec(self.name, {k: v for k, v in self.written.items() if k in self.options})
 
-    def with_options(self, options: Mapping[str, Any]) -> Entrant:
-        return Entrant.parse(self.label, options)
+    @property
+    def shuffle_coords(self) -> bool:
+        return bool(self.written.get(SHUFFLE))
 
-    def build(self, width: int, cohort: Cohort) -> Pooler:
-        """The pooler, made outside any trial, so that options which do not fit are bad input."""
-        try:
-            return self.cls(width, len(cohort.classes), **self.options)
-        except InputError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise InputError(f"'{self.label}' cannot be built. {cause}") from error
+    def varied(self, changes: Mapping[str, Any]) -> Entrant:
+        """The same row with some options or settings replaced."""
+        return replace(Entrant.parse(self.label, changes), features=self.features)
 
-    def check(self, width: int, cohort: Cohort) -> None:
-        """Refuse options that cannot be built, and a plugin that breaks the contract."""
-        self.build(width, cohort)
-        if self.cls.__module__.startswith("milzoo.poolers."):
-            return
-        case = testing.Case(self.spec, width, len(cohort.classes), cohort.store.coords is not None)
-        if failures := testing.failures(case):
-            found = "".join(f"\n- {message}" for message in dict.fromkeys(failures.values()))
-            raise InputError(f"'{self.label}' breaks the pooler contract:{found}")
+
+def own_settings(written: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among what follows a pooler's name, checked, in the order of their keys."""
+    settings = {key: written[key] for key in sorted(written) if is_setting(key)}
+    if shared := next(filter(must_be_shared, settings), None):
+        raise InputError(f"A row cannot have its own {shared}: all rows are judged alike.")
+    if settings:
+        Settings().updated(settings)
+    return settings
+
+
+def row_name(label: str, features: str) -> str:
+    return f"{label} on {features}" if features else label

@@ -1,12 +1,14 @@
-"""The largest input that is accepted. Each limit is far above real use, so past it lies a slip."""
+"""The largest input that is accepted. Each limit is far above real use, to catch mistakes."""
 
 from torch import Tensor, nn
 
 from bench.protocol.entrants import Entrant
-from bench.protocol.models import build_embedder
+from bench.protocol.models import build_model
 from bench.protocol.settings import Settings
 from milzoo.data.cohort import Cohort
 from milzoo.errors import InputError
+from milzoo.model import Model
+from milzoo.registry import is_built_in
 
 SETTINGS = {
     "split.repeats": 1_000,
@@ -44,16 +46,16 @@ def check_cohort(cohort: Cohort) -> None:
     _at_most(BAGS, len(sizes), "The number of bags")
     _at_most(TILES, sizes.max(), f"The number of tiles in bag {cohort.bags[sizes.argmax()]}")
     _at_most(FEATURES, cohort.store.width, "The number of features of a tile")
-    _at_most(CLASSES, len(cohort.classes), "The number of classes")
+    _at_most(CLASSES, cohort.task.outputs, "The number of classes")
 
 
 def check_trials(count: int) -> None:
     _at_most(TRIALS, count, "The number of trials in one command")
 
 
-def check_model(entrant: Entrant, settings: Settings, cohort: Cohort) -> None:
+def checked_model(entrant: Entrant, settings: Settings, cohort: Cohort) -> Model:
     """Build the model, and stop at the first tensor too many, before its memory is touched."""
-    if entrant.cls.__module__.startswith("milzoo.poolers."):  # A plugin's option may be a seed.
+    if is_built_in(entrant.cls):  # A plugin's option may be a seed.
         for option, value in entrant.options.items():
             if isinstance(value, int):
                 _at_most(OPTION, value, f"The option {option} of '{entrant.name}'")
@@ -70,7 +72,7 @@ def check_model(entrant: Entrant, settings: Settings, cohort: Cohort) -> None:
             )
 
     with nn.modules.module.register_module_parameter_registration_hook(count):
-        entrant.build(build_embedder(settings.model, cohort.store.width).out_features, cohort)
+        return build_model(entrant, settings.model, cohort.store.width, cohort.task)
 
 
 def _at_most(limit: int, value: int, what: str) -> None:

@@ -2,17 +2,34 @@
 
 from bench.protocol.entrants import Entrant
 from bench.protocol.settings import ModelSettings
-from milzoo.embedders import Embedder, create_embedder
+from milzoo.embedders import Embedder, create_embedder, embedder_class
+from milzoo.errors import InputError
 from milzoo.model import Model
+from milzoo.pooler import Pooler
+from milzoo.tasks import Task
 
 
-def build_embedder(settings: ModelSettings, in_features: int) -> Embedder:
+def build_embedder(settings: ModelSettings, in_features: int, raw: bool = False) -> Embedder:
+    """With `raw`, stored features pass through unchanged. Pixels always need their network."""
+    if raw and not embedder_class(settings.embedder).takes_pixels:
+        return create_embedder("unscaled", in_features, [], 0)
     widths = [*settings.hidden, settings.width] if settings.width else settings.hidden
     return create_embedder(settings.embedder, in_features, widths, settings.dropout)
 
 
-def build_model(entrant: Entrant, settings: ModelSettings, in_features: int, classes: int) -> Model:
+def build_pooler(entrant: Entrant, width: int, task: Task) -> Pooler:
+    try:
+        pooler = entrant.cls(width, task.outputs, **entrant.options)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"'{entrant.label}' cannot be built. {cause}") from error
+    pooler.task = task.kind
+    return pooler
+
+
+def build_model(entrant: Entrant, settings: ModelSettings, in_features: int, task: Task) -> Model:
     # The embedder is first, so that one seed gives every pooler the same one.
-    embedder = build_embedder(settings, in_features)
-    pooler = entrant.cls(embedder.out_features, classes, **entrant.options)
-    return Model(embedder, pooler, settings.head_width)
+    embedder = build_embedder(settings, in_features, entrant.cls.raw_features)
+    return Model(embedder, build_pooler(entrant, embedder.out_features, task), settings.head_width)

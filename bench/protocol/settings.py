@@ -35,7 +35,10 @@ class SplitSettings(StrictModel):
 class TrainSettings(StrictModel):
     epochs: PositiveInt = 50
     patience: NonNegativeInt = 10
-    select: Literal["cross_entropy", "accuracy", "balanced_accuracy", "auc"] = "cross_entropy"
+    select: Literal[
+        "loss", "cross_entropy", "accuracy", "balanced_accuracy", "auc", "c_index", "spearman"
+    ] = "loss"
+    fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     batch_size: PositiveInt = 8
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
     lr: PositiveFloat = 5e-4
@@ -71,8 +74,24 @@ class Settings(StrictModel):
         """Each setting under its dotted key."""
         return flatten(self.model_dump())
 
+    def hashed(self) -> dict[str, Any]:
+        """What a fingerprint holds. A setting that format 1 lacked counts only once it is used."""
+        return self.model_dump(
+            exclude={"train": {"fraction"} if self.train.fraction == 1 else set()}
+        )
+
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         return validated(Settings, overlay(self.model_dump(), changes))
+
+
+def is_setting(key: str) -> bool:
+    """Whether `key` names a setting, and not a pooler's option."""
+    return "." in key
+
+
+def must_be_shared(key: str) -> bool:
+    """Whether a setting decides how results are judged, so that no row or sweep may vary it."""
+    return key in ("seed", "train.select") or key.startswith("split.")
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

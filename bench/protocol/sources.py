@@ -1,4 +1,4 @@
-"""A hash of a pooler's or an embedder's code, so that an edit reruns its trials and no others."""
+"""A hash of a plugin's code, so that an edit reruns its trials and no others."""
 
 import ast
 import site
@@ -12,11 +12,10 @@ from pathlib import Path
 
 import cloudpickle
 
-import milzoo
 from bench.protocol.hashing import checksum, digest
 from milzoo.files import stamp
 from milzoo.pooler import Pooler
-from milzoo.registry import Origin, list_poolers, origins, pooler_class
+from milzoo.registry import Origin, is_built_in, list_poolers, origins, pooler_class
 
 _digests: dict[tuple[type[Pooler], tuple[str, ...]], str] = {}
 _stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
@@ -27,30 +26,24 @@ def is_importable(cls: type[Pooler]) -> bool:
     return cls.__module__ != "__main__" and _file(cls) is not None
 
 
-def source_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
-    """Covers the pooler's module, the project's and plugin's modules that it imports, and the
-    poolers that it builds by name.
+def plugin_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
+    """Covers a plugin's module, the user's modules that it imports, the numbers among the globals
+    that they use, and the plugins that it builds by name. A built-in pooler has none.
 
-    Comments, docstrings, layout and version numbers do not count, nor do unrelated poolers in the
-    same file. An imported class is hashed once, since later edits on disk do not reach it.
+    Comments, docstrings and layout do not count, nor do unrelated poolers in the same file. An
+    imported class is hashed once, since later edits on disk do not reach it.
     """
+    if is_built_in(cls):
+        return ""
     texts = tuple(value for value in options.values() if isinstance(value, str))
     if (cls, texts) not in _digests or not is_importable(cls):
         sources, pending = {}, [cls]
         while pending:
             if (each := pending.pop()) not in sources:
                 sources[each], named = _sources(each, texts)
-                pending += named
+                pending += [other for other in named if not is_built_in(other)]
         _digests[cls, texts] = digest([(c.__qualname__, code) for c, code in sources.items()])
     return _digests[cls, texts]
-
-
-@cache
-def module_digest(module: str) -> str:
-    """Covers one of the project's modules, and those that it imports."""
-    path = _own_module(module, "milzoo")
-    assert path is not None
-    return digest({name: code.text for name, _, code in _reachable(module, path)})
 
 
 def edited_files(cls: type[Pooler]) -> list[Path]:
@@ -62,28 +55,32 @@ def edited_files(cls: type[Pooler]) -> list[Path]:
 
 def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], list[type[Pooler]]]:
     """The code of each module that `cls` rests on, and the poolers that it may build by name."""
+    if not (file := _file(cls)):  # A notebook's or a closure's code lives in memory alone.
+        return {"": checksum(cloudpickle.dumps(cls))}, []
     sources, named = {}, []
-    if file := _file(cls):
-        modules = _reachable(cls.__module__, file, cls.__qualname__)
-    else:  # A notebook's or a closure's code lives in memory alone.
-        sources[""] = checksum(cloudpickle.dumps(cls))
-        modules = _reachable("milzoo", Path(milzoo.__file__))
-    for module, path, code in modules:
+    for module, path, code in _reachable(cls.__module__, file, cls.__qualname__):
         _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
         sources[module] = code.text
-        if module == "__main__":  # A script may set its globals anew before each run.
-            values = map(vars(sys.modules[module]).get, code.globals)
-            sources[module] += repr([v for v in values if isinstance(v, int | float | str)])
+        if module == cls.__module__:  # It may read a constant from a file, or set it anew.
+            sources[module] += repr(
+                _numbers(list(map(vars(sys.modules[module]).get, code.globals)))
+            )
         if code.creates:
             names = (text.partition(":")[0] for text in [*code.strings, *texts])
             named += [pooler_class(name) for name in names if name in list_poolers()]
     return sources, named
 
 
-def _reachable(
-    start: str, file: Path, pooler: str | None = None
-) -> Iterator[tuple[str, Path, "_Code"]]:
-    """A module, perhaps the home of `pooler`, and those of its own that it imports, each once."""
+def _numbers(value: object) -> list[float]:
+    """Those in a value and its containers. Text is left out, as it often names this machine."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [number for item in items for number in _numbers(item)]
+    return [value] if isinstance(value, int | float) else []
+
+
+def _reachable(start: str, file: Path, pooler: str) -> Iterator[tuple[str, Path, "_Code"]]:
+    """The module of `pooler`, and the user's modules that it imports, each once."""
     pending, seen = [(start, file)], set()
     while pending:
         module, path = pending.pop()
@@ -165,8 +162,10 @@ def _without_other_poolers(body: list[ast.stmt], own: str) -> ast.Module:
 
 @cache
 def _own_module(name: str, plugin: str) -> Path | None:
-    """The file of a module, found without importing it. `None` for a third-party library."""
+    """The file of a module, found without importing it. `None` for a library, or for milzoo."""
     top, *rest = name.split(".")
+    if top in ("milzoo", "bench"):
+        return None
     try:
         spec = find_spec(top)
     except ValueError:
@@ -181,6 +180,6 @@ def _own_module(name: str, plugin: str) -> Path | None:
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     for path in candidates:
         installed = any(path.is_relative_to(folder) for folder in libraries)
-        if path.suffix == ".py" and path.is_file() and (top in ("milzoo", plugin) or not installed):
+        if path.suffix == ".py" and path.is_file() and (top == plugin or not installed):
             return path
     return None

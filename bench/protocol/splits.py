@@ -1,7 +1,7 @@
-"""Dividing a cohort into training, validation and test parts that share no patient."""
+"""Dividing a cohort into training, validation and test sets that share no patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -9,8 +9,11 @@ import numpy as np
 
 from bench.protocol.hashing import digest
 from bench.protocol.settings import Settings
-from milzoo.data.cohort import Cohort, GivenSplit, Indices
+from milzoo.data.cohort import Cohort, GivenSplit
 from milzoo.errors import InputError, counted, some
+from milzoo.tasks.base import Indices
+
+SET_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +38,33 @@ class Split:
 
 def make_splits(cohort: Cohort, settings: Settings) -> list[Split]:
     """The cohort's own splits, or stratified folds, once for each repeat."""
-    groups = _groups(cohort, settings)
+    groups, strata = _groups(cohort, settings), cohort.task.strata(cohort.labels)
     splits = []
     for repeat in range(settings.split.repeats):
         random = np.random.default_rng([settings.seed, repeat])
-        for fold, given in enumerate(cohort.splits or _folds(cohort, groups, settings, random)):
+        for fold, given in enumerate(cohort.splits or _folds(groups, strata, settings, random)):
             train, val = given.train, given.val
             if not len(val):
                 shares = [1 - settings.split.val, settings.split.val]
-                part = deal(groups[train], cohort.labels[train], shares, random)
+                part = deal(groups[train], strata[train], shares, random)
                 train, val = train[part == 0], train[part == 1]
             seed = np.random.SeedSequence([settings.seed, repeat, fold]).generate_state(1)[0]
             splits.append(Split(repeat, fold, int(seed), train, val, given.test))
             _check(splits[-1], cohort, groups, settings)
     return splits
+
+
+def thinned(split: Split, cohort: Cohort, fraction: float) -> Split:
+    """The split with a share of each stratum's training patients. A larger share holds them too."""
+    if fraction == 1:
+        return split
+    patients = np.array(cohort.patients or cohort.bags)[split.train]
+    _, first, patient = np.unique(patients, return_index=True, return_inverse=True)
+    strata = cohort.task.strata(cohort.labels)[split.train][first]
+    order = np.random.default_rng(split.seed).permutation(len(first))
+    members = (order[strata[order] == stratum] for stratum in np.unique(strata))
+    kept = np.concatenate([each[: max(1, round(fraction * len(each)))] for each in members])
+    return replace(split, train=split.train[np.isin(patient, kept)])
 
 
 def deal(
@@ -78,11 +94,11 @@ def deal(
 
 
 def _folds(
-    cohort: Cohort, groups: Indices, settings: Settings, random: np.random.Generator
+    groups: Indices, strata: Indices, settings: Settings, random: np.random.Generator
 ) -> list[GivenSplit]:
     folds, test = settings.split.folds, settings.split.test
     shares = [1 / folds] * folds if folds > 1 else [test, 1 - test]
-    part = deal(groups, cohort.labels, shares, random)
+    part = deal(groups, strata, shares, random)
     bags = np.arange(len(part))
     return [GivenSplit(bags[part != fold], bags[:0], bags[part == fold]) for fold in range(folds)]
 
@@ -110,17 +126,19 @@ def _check(split: Split, cohort: Cohort, groups: Indices, settings: Settings) ->
     for name, bags in split.parts.items():
         if not len(bags):
             raise InputError(
-                f"The {name} part of {where} is empty: {counted(len(set(groups)), unit)} are too "
-                "few for this protocol. Lower split.folds, or raise split.val."
+                f"The {SET_NAMES[name]} set of {where} is empty: "
+                f"{counted(len(set(groups)), unit)} are too few for this protocol. "
+                "Lower split.folds, or raise split.val."
             )
     for (one, bags), (other, more) in combinations(split.parts.items(), 2):
         if len(shared := more[np.isin(groups[more], groups[bags])]):
             raise InputError(
-                f"In {where} of the given splits, the {other} part shares a {unit} with the {one} "
-                f"part ({some(cohort.bags[bag] for bag in shared)}), which split.group forbids."
+                f"In {where} of the given splits, the {SET_NAMES[other]} set shares a {unit} with "
+                f"the {SET_NAMES[one]} set ({some(cohort.bags[bag] for bag in shared)}), which "
+                "split.group forbids."
             )
-    if len(set(cohort.labels[split.train])) < 2:
+    if problem := cohort.task.training_problem(cohort.labels[split.train]):
         raise InputError(
-            f"The training part of {where} holds one class only. The other classes come from too "
-            f"few {unit}s to be both learned and tested."
+            f"The training set of {where} {problem}. The rest come from too few {unit}s to be "
+            "both learned and tested."
         )

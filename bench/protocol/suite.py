@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import pkgutil
+import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from bench.protocol.cards import card_section
+from bench.protocol.encoders import FOLDER_KEYS, load_encoders
+from bench.protocol.hashing import checksum
 from bench.protocol.settings import Settings, flatten, overlay, validated
 from milzoo import cohorts
 from milzoo.data.cohort import Cohort
 from milzoo.data.load import cohort_from_arrays
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, unknown
+from milzoo.files import write_file
 from milzoo.options import format_value
 
 SUITES = Path(__file__).parents[1] / "suites"
+
+_TARGET_KEYS = ("label_column", "time_column", "event_column", "censored_column")
 
 _HOME = "\0home"
 """A key that no file can have: the folder of the file that names the features."""
@@ -50,6 +59,7 @@ class Suite:
     Attributes:
         folder: Where the data is.
         arguments: What `python -m bench run` takes to make the same suite, if anything can.
+        frames: The tables that were given as DataFrames, by their key in `[data]`.
     """
 
     name: str
@@ -57,6 +67,7 @@ class Suite:
     folder: Path = Path()
     arguments: tuple[str, ...] = ()
     in_memory: Callable[[Path], Cohort] | None = field(default=None, repr=False)
+    frames: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def load(cls, suite: str | Path, data: str | Path | None = None) -> Suite:
@@ -81,20 +92,47 @@ class Suite:
         return cls(path.stem, file, folder, ("--suite", str(suite), *place))
 
     @classmethod
-    def from_files(cls, features: str | Path, labels: str | Path, **data: Any) -> Suite:
-        """Your own cohort. The keywords are the keys of a suite's `[data]` table."""
-        table = Path(labels)
-        name = table.resolve().parent.name if table.stem in ("labels", "k=all") else table.stem
-        file = SuiteFile(data={"features": features, "labels": labels})
-        suite = cls(name, file, arguments=("--features", str(features), "--labels", str(labels)))
-        return suite.updated({"data": data})
+    def from_files(
+        cls, features: str | Path | Mapping[str, str | Path], labels: Any, **data: Any
+    ) -> Suite:
+        """Your own cohort. The keywords are the keys of a suite's `[data]` table.
+
+        Args:
+            features: A folder, or a folder for each of several encoders' names.
+            labels: A table's path, or a DataFrame. So are `slide_table` and `test_labels`.
+        """
+        data = _folders_as_text({"features": features, "labels": labels, **data})
+        frames = {key: value for key, value in data.items() if hasattr(value, "to_csv")}
+        for key in {"features", "labels"} - frames.keys():
+            listed = data[key] if key == "features" and isinstance(data[key], list) else [data[key]]
+            if not listed or not all(isinstance(each, str | os.PathLike) for each in listed):
+                raise InputError(
+                    f"`{key}` must be a path, and is a {type(data[key]).__name__}. "
+                    "For arrays in memory, use Suite.from_bags."
+                )
+        paths = {key: data.pop(key) for key in ("features", "labels") if key not in frames}
+        name, arguments = "table", []
+        if "labels" in paths:
+            table = Path(labels)
+            stem = Path(re.sub(r"\.(zip|gz)$", "", table.name)).stem
+            name = table.resolve().parent.name if stem in ("labels", "k=all") else stem
+        if not frames:
+            folders = paths["features"] if isinstance(paths["features"], list) else [features]
+            arguments = ["--features", *map(str, folders), "--labels", str(labels)]
+        suite = cls(name, SuiteFile(data=paths), arguments=tuple(arguments), frames=frames)
+        return suite.updated({"data": {k: v for k, v in data.items() if k not in frames}})
 
     @classmethod
-    def from_bags(cls, bags: Sequence[Any], labels: Sequence[Any], **more: Any) -> Suite:
+    def from_bags(
+        cls, bags: Sequence[Any], labels: Sequence[Any] | None = None, **more: Any
+    ) -> Suite:
         """Bags in memory, each a (tiles, width) array or tensor.
 
         The keywords are those of `milzoo.data.load.cohort_from_arrays`.
         """
+        known = list(inspect.signature(cohort_from_arrays).parameters)[3:]
+        for key in more.keys() - known:
+            raise unknown("argument of from_bags", key, known)
         return cls("bags", SuiteFile(), in_memory=partial(cohort_from_arrays, bags, labels, **more))
 
     def updated(self, changes: Mapping[str, Any]) -> Suite:
@@ -102,18 +140,48 @@ class Suite:
         file = validated(SuiteFile, overlay(self.file.model_dump(), changes))
         arguments = list(self.arguments)
         for key, value in flatten(changes).items() if arguments else ():
+            for at, pair in enumerate(pairwise(arguments)):
+                if pair[0] == "--set" and pair[1].startswith(f"{key}="):
+                    del arguments[at : at + 2]
+                    break
             text = format_value(str(value) if isinstance(value, Path) else value)
             arguments += ["--set", f"{key}={text}"]
         return replace(self, file=file, arguments=tuple(arguments))
 
-    def cohort(self, workspace: cohorts.Workspace) -> Cohort:
+    def targets(self) -> dict[str, Suite]:
+        """A suite for each target, by its column, if the suite lists several. Else none.
+
+        Each uses the rows that have its target.
+        """
+        listed = {
+            key: value
+            for key in _TARGET_KEYS
+            if isinstance(value := self.file.data.get(key), list | tuple)
+        }
+        if len({len(columns) for columns in listed.values()}) > 1:
+            raise InputError("Name one event or censoring column for each time column.")
+        found = {}
+        for columns in zip(*listed.values(), strict=True):
+            data = {**dict(zip(listed, map(str, columns), strict=True)), "skip_unlabelled": True}
+            found[str(columns[0])] = self.updated({"data": data})
+        return found
+
+    def cohorts(self, workspace: Workspace) -> dict[str, Cohort]:
+        """The cohort under the name "", or that of each of several encoders, on the same slides."""
         if self.in_memory is not None:
-            return self.in_memory(workspace.cache)
+            return {"": self.in_memory(workspace.cache)}
+        data = self.file.data | {
+            key: _saved(frame, key, workspace.cache) for key, frame in self.frames.items()
+        }
+        return load_encoders(data, self.cohort, workspace)
+
+    def cohort(self, workspace: Workspace, data: Mapping[str, Any] | None = None) -> Cohort:
+        """One encoder's, from the suite's `[data]` or from another such table."""
         adapters = [module.name for module in pkgutil.iter_modules(cohorts.__path__)]
         if self.file.adapter not in adapters:
             raise unknown("adapter", self.file.adapter, adapters)
         adapter = import_module(f"{cohorts.__name__}.{self.file.adapter}")
-        options = validated(adapter.Options, self.file.data, "data.")
+        options = validated(adapter.Options, data or self.file.data, "data.")
         try:
             cohort: Cohort = adapter.load(options, self.folder, workspace)
         except MissingDataError as error:
@@ -124,6 +192,23 @@ class Suite:
                 f"--data, or set MILZOO_DATA to the folder that holds {self.file.dataset}/."
             ) from None
         return cohort
+
+
+def _folders_as_text(data: dict[str, Any]) -> dict[str, Any]:
+    """A table of encoders as a list of NAME=DIR, since a name may hold a dot and a key may not."""
+    return data | {
+        key: [f"{name}={folder}" for name, folder in data[key].items()]
+        for key in FOLDER_KEYS
+        if isinstance(data.get(key), Mapping)
+    }
+
+
+def _saved(frame: Any, key: str, cache: Path) -> Path:
+    """A DataFrame as a file, so that it is read and checked as any table is."""
+    text = frame.to_csv(index=any(frame.index.names))
+    path = cache.absolute() / "tables" / f"{key}-{checksum(text.encode())}.csv"
+    write_file(path, text)
+    return path
 
 
 def list_suites() -> dict[str, str]:
@@ -156,7 +241,7 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the suite {path}: {error}") from None
     if isinstance(table.get("data"), dict) and "features" in table["data"]:
-        table[_HOME] = path.parent
+        table[_HOME], table["data"] = path.parent, _folders_as_text(table["data"])
     if "extends" not in table:
         return table
     base = _locate(str(table.pop("extends")), path.parent)

@@ -10,7 +10,7 @@ from matplotlib.collections import PolyCollection
 from bench.leaderboard.board import Board
 from bench.report.evidence import Evidence
 from bench.report.sheet import GREY, INK, LINE, POINTS, WIDTH, Chart, Sheet, fitted, tallest, widest
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks.base import Floats
 
 _CELLS = 400
 """How many cells a figure holds before it leaves out poolers. The page has all as tables."""

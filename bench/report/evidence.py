@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from bench.leaderboard.board import Board
 from bench.trials.records import Record, Records
-from milzoo.tasks.classification.metrics import Floats, Predictions
+from milzoo.tasks.base import Floats
+from milzoo.tasks.classification.metrics import Predictions
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 101) ** 2
 """Closer together near 0, where a good classifier's curve bends."""
@@ -33,8 +34,8 @@ class Evidence:
     aucs: list[float] = field(default_factory=list)
 
     def add(self, record: Record) -> None:
-        assert record.probabilities is not None
-        labels, probabilities = np.array(record.labels), record.probabilities
+        assert record.predictions is not None
+        labels, probabilities = np.array(record.labels), record.predictions
         predictions = Predictions(labels, probabilities, np.ones((1, len(labels))))
         self.trials += 1
         self.confusion += predictions.confusion[0]
@@ -61,6 +62,8 @@ def gather(board: Board, summary: pd.DataFrame) -> dict[str, Evidence]:
     finished = board.trials[board.trials.status == "ok"]
     keys = dict(iter(finished.groupby("pooler").key))
     found: dict[str, Evidence] = {}
+    if not classes:
+        return found
     for series, pooler in enumerate(summary.pooler[summary.kind == "pooler"]):
         for key in keys.get(pooler, []):
             record = records.read(key, warn=False)

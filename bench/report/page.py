@@ -13,7 +13,7 @@ from bench.report.confusion import shares
 from bench.report.evidence import Evidence, gather
 from bench.report.figures import write_figures
 from milzoo.files import write_file
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import TITLES
 
 _TEMPLATES = Environment(
     loader=PackageLoader("bench.report"),
@@ -54,7 +54,7 @@ def write_report(board: Board, summary: pd.DataFrame) -> None:
 def _trials_table(board: Board) -> TextTable:
     shown = list(dict.fromkeys([board.info.metric, *metrics_in(board.trials)]))
     columns = {"repeat": ("Repeat", "d"), "fold": ("Fold", "d")}
-    columns |= {metric: (metrics.TITLES[metric], ".3f") for metric in shown}
+    columns |= {metric: (TITLES[metric], ".3f") for metric in shown}
     columns |= {"best_epoch": ("Best epoch", "d")}
     rows = [
         [

@@ -23,7 +23,7 @@ from bench.report.sheet import (
     tallest,
     widest,
 )
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import TITLES
 
 _COSTS = {
     "train_seconds": "Training time of a trial (s)",
@@ -72,7 +72,7 @@ def paired_differences(board: Board, summary: pd.DataFrame) -> Chart | None:
     ax.hlines(places, rows.interval_low, rows.interval_high, color=INK, linewidth=1.1)
     fill = np.where(rows.p < statistics.ALPHA, INK, "white").tolist()
     sns.scatterplot(x=rows.difference, y=places, c=fill, edgecolor=INK, lw=1, zorder=3, ax=ax)
-    title = metrics.TITLES[board.info.metric]
+    title = TITLES[board.info.metric]
     ax.set(xlabel=f"{title} minus that of {fitted(reference, 50, 1)}", ylabel="")
     caption = (
         f"Each pooler against {reference} on the same splits, with its 95% interval. A dot is "
@@ -100,11 +100,11 @@ def score_against_cost(board: Board, summary: pd.DataFrame) -> Chart | None:
         ax.set(xlabel=title, ylabel=_tested(board.info.metric))
     key.draw(sheet, 0.75, 2.95)
     caption = "Means over the trials. Times compare only between poolers that ran on one machine."
-    return Chart("cost", f"{metrics.TITLES[board.info.metric]} against cost", caption, sheet)
+    return Chart("cost", f"{TITLES[board.info.metric]} against cost", caption, sheet)
 
 
 def _tested(metric: str) -> str:
-    return f"{metrics.TITLES[metric]} (test)"
+    return f"{TITLES[metric]} (test)"
 
 
 def _ladder(names: Sequence[str]) -> tuple[Sheet, Axes]:

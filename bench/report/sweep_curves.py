@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from bench.leaderboard.board import Board, Sweep
 from bench.report.sheet import GREY, INK, WIDTH, Chart, Key, Sheet, fitted, look, spread, widest
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import TITLES
 
 _BEST: dict[str, Any] = {
     "marker": "*",
@@ -31,7 +31,7 @@ def sweep_chart(board: Board, name: str, table: pd.DataFrame) -> Chart | None:
     if table[f"{validation}_mean"].isna().all():
         return None
     table = table.assign(**{p: _named(p, table[p]) for p in sweep.parameters})
-    scores = {validation: f"{metrics.TITLES[select]} (validation)"}
+    scores = {validation: f"{TITLES[select]} (validation)"}
     if sweep.search:
         sheet = _search(sweep, table, validation, scores[validation])
         caption = "A dot is one candidate's mean over its splits."
@@ -40,7 +40,7 @@ def sweep_chart(board: Board, name: str, table: pd.DataFrame) -> Chart | None:
     else:
         for metric in (board.info.metric, "instance_auc"):
             if f"{metric}_mean" in table and table[f"{metric}_mean"].notna().any():
-                scores[metric] = f"{metrics.TITLES[metric]} (test)"
+                scores[metric] = f"{TITLES[metric]} (test)"
         sheet = _grid(sweep, table, scores)
         caption = "Mean ± standard deviation over the trials. The values are spaced evenly."
     if sweep.importance:

@@ -11,7 +11,7 @@ from bench.leaderboard.board import Board
 from bench.report.evidence import Evidence
 from bench.report.sheet import GREY, LINE, WIDTH, Chart, Sheet, fitted
 from bench.trials.records import TileMap
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks.base import Floats
 
 _CELLS = 200_000
 """The most cells in all the maps together, which bounds the size of the page."""

@@ -5,26 +5,28 @@ number of workers nor a kill can change what is asked next.
 """
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
+import pandas as pd
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
+from bench.executors.base import Executor
+from bench.executors.dispatch import records_of
 from bench.experiment import Experiment
 from bench.protocol.entrants import SHUFFLE, Entrant
 from bench.protocol.splits import Split
 from bench.trials.records import Record
-from bench.trials.trial import Trial
 from milzoo.files import replacing
 from milzoo.options import format_value
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import LOWER_IS_BETTER, Task, as_loss
 
 BATCH = 4
 
@@ -46,14 +48,15 @@ class Candidate:
     records: list[Record]
     pruned: bool = False
 
-    def loss(self, select: str) -> tuple[float, ...]:
-        """The mean validation score, lower being better, then cross-entropy to break ties."""
+    def loss(self, select: str, task: Task) -> tuple[float, ...]:
+        """The mean validation score, lower being better, then the task's loss to break ties.
+
+        A split on which the score is undefined is so for every candidate, and is passed over.
+        """
         if not all(record.ok for record in self.records):
             return np.inf, np.inf
-        return tuple(
-            metrics.as_loss(metric, float(np.mean([record.val[metric] for record in self.records])))
-            for metric in (select, "cross_entropy")
-        )
+        scores = pd.DataFrame([record.val for record in self.records]).mean()
+        return tuple(as_loss(metric, scores[metric]) for metric in (select, task.loss_name))
 
 
 def brief(value: object) -> str:
@@ -61,23 +64,25 @@ def brief(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else format_value(value)
 
 
-def is_setting(parameter: str) -> bool:
-    return "." in parameter
+@dataclass(frozen=True)
+class Runner:
+    """Runs a search's trials, whose records go to `folder`."""
 
+    experiment: Experiment
+    executor: Executor
+    folder: Path
 
-def varied(
-    experiment: Experiment, entrant: Entrant, values: Mapping[str, Any], split: Split
-) -> Trial:
-    """The trial of `entrant` on `split`, with some options and settings replaced."""
-    settings = {key: value for key, value in values.items() if is_setting(key)}
-    options = {key: value for key, value in values.items() if not is_setting(key)}
-    return experiment.trial(
-        entrant.with_options(options), split, experiment.settings.updated(settings)
-    )
+    def records(self, work: Iterable[tuple[Entrant, Split]]) -> list[Record]:
+        trials = [self.experiment.trial(entrant, split, self.folder) for entrant, split in work]
+        return records_of(trials, self.executor, self.folder)
 
 
 def current(experiment: Experiment, entrant: Entrant, parameters: Iterable[str]) -> dict[str, Any]:
-    every = experiment.settings.flat() | entrant.options | {SHUFFLE: entrant.shuffle_coords}
+    every = (
+        experiment.settings_of(entrant.label).flat()
+        | entrant.options
+        | {SHUFFLE: entrant.shuffle_coords}
+    )
     return {parameter: every[parameter] for parameter in parameters}
 
 
@@ -85,19 +90,21 @@ def new_study(name: str, select: str, seed: int, budget: int) -> optuna.Study:
     """A TPE study that starts at random. Reported scores below the median are pruned."""
     return optuna.create_study(
         study_name=name,
-        direction="minimize" if select in metrics.LOWER_IS_BETTER else "maximize",
+        direction="minimize" if select in LOWER_IS_BETTER else "maximize",
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(BATCH, budget // 3)),
         pruner=optuna.pruners.MedianPruner(n_startup_trials=BATCH),
     )
 
 
-def validation_score(candidate: Candidate, select: str) -> float:
-    loss = candidate.loss(select)[0]
-    return loss if select in metrics.LOWER_IS_BETTER else -loss
+def validation_score(candidate: Candidate, select: str, task: Task) -> float:
+    loss = candidate.loss(select, task)[0]
+    return loss if select in LOWER_IS_BETTER else -loss
 
 
-def tell(study: optuna.Study, trial: optuna.Trial, candidate: Candidate, select: str) -> None:
-    score = validation_score(candidate, select)
+def tell(
+    study: optuna.Study, trial: optuna.Trial, candidate: Candidate, select: str, task: Task
+) -> None:
+    score = validation_score(candidate, select, task)
     if not np.isfinite(score):
         study.tell(trial, state=TrialState.FAIL)
     elif candidate.pruned:

@@ -1,11 +1,9 @@
 """What a sweep may vary, and over which values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -15,11 +13,8 @@ from optuna.distributions import (
 
 from bench.experiment import Experiment
 from bench.protocol.entrants import SHUFFLE, Entrant
-from bench.protocol.settings import Settings
-from bench.protocol.splits import Split
-from bench.search.candidates import RANGES, varied
-from bench.trials.trial import Trial
-from milzoo.data.cohort import Cohort, Indices
+from bench.protocol.settings import Settings, must_be_shared
+from bench.search.candidates import RANGES
 from milzoo.errors import InputError, unknown
 from milzoo.options import format_value, parse_value
 
@@ -27,6 +22,7 @@ _GRIDS: dict[str, Sequence[float]] = {
     "train.lr": (1e-4, 3e-4, 1e-3, 3e-3),
     "train.weight_decay": (0, 1e-4, 1e-2, 1e-1),
     "train.batch_size": (1, 4, 16, 64),
+    "train.fraction": (0.1, 0.25, 0.5, 0.75, 1),
     "model.dropout": (0, 0.1, 0.25, 0.5),
     "model.width": (64, 128, 256, 512),
 }
@@ -37,7 +33,7 @@ def key_of(parameter: str, entrant: Entrant) -> str:
     if parameter in entrant.options or parameter == SHUFFLE:
         return parameter
     key = "train.tiles" if parameter == "tiles" else parameter
-    if key in ("seed", "train.select") or key.startswith("split."):
+    if must_be_shared(key):
         raise InputError(
             f"'{key}' cannot be swept: all values are judged alike, on the same splits and seeds."
         )
@@ -51,7 +47,7 @@ def key_of(parameter: str, entrant: Entrant) -> str:
 
 
 def ready_values(key: str, entrant: Entrant, experiment: Experiment) -> Sequence[Any]:
-    store = experiment.cohort.store
+    store = experiment.cohorts[entrant.features].store
     if key in ("train.tiles", "eval.tiles"):  # Powers of two up to the median bag, then all tiles.
         top = int(np.log2(np.median(store.sizes)))
         return [*(2**power for power in range(max(top - 4, 0), top + 1)), 0]
@@ -94,64 +90,27 @@ def values_of(params: Mapping[str, Any]) -> dict[str, Any]:
 def refuse_idle(
     key: str, space: BaseDistribution, entrant: Entrant, experiment: Experiment
 ) -> None:
-    """Refuse a parameter whose values are wrong, or would all give the same result."""
+    """Refuse a parameter whose values are wrong, or can be seen to change nothing."""
     assert isinstance(space, CategoricalDistribution | IntDistribution | FloatDistribution)
     values = (
         space.choices if isinstance(space, CategoricalDistribution) else (space.low, space.high)
     )
     if len(values) < 2:
         raise InputError(f"A sweep needs two values or more of '{key}'.")
-    split = experiment.splits[0]
-    trials = [varied(experiment, entrant, values_of({key: v}), split) for v in values]
-    for trial in trials:
-        if obstacle := experiment.obstacle(trial.entrant):
-            raise InputError(f"'{trial.entrant.label}' cannot be swept here: it {obstacle}.")
-    if not experiment.missing(trials):
-        return
-    experiment.check(trials)
-    if reason := _why_idle(key, values, trials):
+    for varied in (entrant.varied(values_of({key: value})) for value in values):
+        if obstacle := experiment.obstacle(varied):
+            raise InputError(f"'{varied.label}' cannot be swept here: it {obstacle}.")
+    if reason := _why_idle(key, values, entrant, experiment):
         raise InputError(f"'{key}' cannot act on {entrant.label} here: {reason}.")
 
 
-def _why_idle(key: str, values: Sequence[Any], trials: Sequence[Trial]) -> str | None:
-    largest, epochs = trials[0].cohort.store.sizes.max(), trials[0].settings.train.epochs
-    if key.endswith(".tiles"):
-        if not any(0 < value < largest for value in values):
-            return f"no bag has more than {largest:,} tiles"
-    elif key == "train.patience":
-        if not any(0 < value < epochs - 1 for value in values):
-            return f"none of the values can stop {epochs} epochs early"
-    elif key == "train.threads":
-        return "it changes only the speed"
-    # An option may act late in training only, so a tie after two epochs is looked at again.
-    elif not key.startswith("train.") and not any(_outcomes_differ(trials, n) for n in (2, epochs)):
-        return "every value gives one model"
-    return None
-
-
-def _outcomes_differ(trials: Sequence[Trial], epochs: int) -> bool:
-    """Only training can tell whether an option acts, so train on a handful of bags."""
-    split, cohort = trials[0].split, trials[0].cohort
-    few = {name: _handful(bags, cohort) for name, bags in split.parts.items()}
-    split = Split(0, 0, split.seed, **few)
-    outcomes = set()
-    for trial in trials:
-        settings = trial.settings.updated({"train.epochs": epochs, "train.patience": 0})
-        try:
-            record, _ = replace(trial, split=split, settings=settings).run(
-                torch.device(trial.device)
-            )
-        except Exception:  # A value that fails is for the sweep to show.
-            return True
-        results = record.model_dump_json(include={"probabilities", "test", "maps"})
-        outcomes.add((results, *(epoch.val_loss for epoch in record.history)))
-        if len(outcomes) > 1:
-            return True
-    return False
-
-
-def _handful(bags: Indices, cohort: Cohort) -> Indices:
-    """The two largest bags of each class, since an option such as a top-k acts on those first."""
-    by_size = bags[np.argsort(-cohort.store.sizes[bags], kind="stable")]
-    labels = cohort.labels[by_size]
-    return np.sort(np.concatenate([by_size[labels == label][:2] for label in np.unique(labels)]))
+def _why_idle(
+    key: str, values: Sequence[Any], entrant: Entrant, experiment: Experiment
+) -> str | None:
+    largest = experiment.cohorts[entrant.features].store.sizes.max()
+    epochs = experiment.settings_of(entrant.label).train.epochs
+    if key.endswith(".tiles") and not any(0 < value < largest for value in values):
+        return f"no bag has more than {largest:,} tiles"
+    if key == "train.patience" and not any(0 < value < epochs - 1 for value in values):
+        return f"none of the values can stop {epochs} epochs early"
+    return "it changes only the speed" if key == "train.threads" else None

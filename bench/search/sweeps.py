@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import optuna
@@ -20,14 +20,15 @@ from bench.search import spaces
 from bench.search.candidates import (
     BATCH,
     Candidate,
+    Runner,
     brief,
     new_study,
     save_studies,
     tell,
     validation_score,
-    varied,
 )
 from milzoo.errors import InputError
+from milzoo.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,27 @@ class Sweeper:
         budget: The number of candidates in a search. `None` tries the whole grid.
     """
 
-    experiment: Experiment
+    runner: Runner
     entrant: Entrant
     parameters: Mapping[str, Sequence[Any] | None]
     budget: int | None
 
     @property
+    def experiment(self) -> Experiment:
+        return self.runner.experiment
+
+    @property
     def name(self) -> str:
-        words = [self.entrant.label, *self.parameters, *(["search"] if self.budget else [])]
+        words = [self.entrant.row, *self.parameters, *(["search"] if self.budget else [])]
         return re.sub(r"[^\w.+=-]+", "-", "-".join(words))
 
     @property
     def select(self) -> str:
         return self.experiment.settings.train.select
+
+    @property
+    def task(self) -> Task:
+        return self.experiment.cohort.task
 
     def run(self) -> tuple[Sweep, pd.DataFrame]:
         keys = {name: spaces.key_of(name, self.entrant) for name in self.parameters}
@@ -61,10 +70,12 @@ class Sweeper:
         candidates = (
             self._search(study, space, self.budget) if self.budget else self._grid(study, space)
         )
-        save_studies([study], self.experiment.run_folder / "studies" / f"{self.name}.log")
+        save_studies([study], self.runner.folder / "studies" / f"{self.name}.log")
         importance = _importance(study) if len(space) > 1 else {}
         facts = Sweep(
             pooler=self.entrant.label,
+            features=self.entrant.features,
+            code=self.experiment.code(self.entrant),
             parameters=list(self.parameters),
             search=bool(self.budget),
             importance={name: importance[key] for name, key in keys.items() if key in importance},
@@ -86,7 +97,7 @@ class Sweeper:
         candidates = [Candidate(spaces.values_of(ask.params), []) for ask in asked]
         self._evaluate(candidates, self.experiment.splits)
         for ask, candidate in zip(asked, candidates, strict=True):
-            tell(study, ask, candidate, self.select)
+            tell(study, ask, candidate, self.select, self.task)
         return candidates
 
     def _search(self, study: optuna.Study, space: dict[str, Any], budget: int) -> list[Candidate]:
@@ -98,23 +109,25 @@ class Sweeper:
             batch = [Candidate(spaces.values_of(ask.params), []) for ask in asked]
             self._evaluate(batch, splits[:first])
             for ask, candidate in zip(asked, batch, strict=True):
-                ask.report(validation_score(candidate, self.select), first)
+                ask.report(validation_score(candidate, self.select, self.task), first)
                 candidate.pruned = first < len(splits) and ask.should_prune()
             self._evaluate([c for c in batch if not c.pruned], splits[first:])
             for ask, candidate in zip(asked, batch, strict=True):
-                tell(study, ask, candidate, self.select)
+                tell(study, ask, candidate, self.select, self.task)
             candidates += batch
         return candidates
 
     def _evaluate(self, candidates: Sequence[Candidate], splits: Sequence[Split]) -> None:
-        pairs = list(product(splits, candidates))
-        trials = [varied(self.experiment, self.entrant, c.values, s) for s, c in pairs]
-        for (_, candidate), record in zip(pairs, self.experiment.perform(trials), strict=True):
+        entrants = [self.entrant.varied(candidate.values) for candidate in candidates]
+        records = self.runner.records((e, split) for split in splits for e in entrants)
+        for candidate, record in zip(cycle(candidates), records):
             candidate.records.append(record)
 
     def _table(self, candidates: Sequence[Candidate], keys: Mapping[str, str]) -> pd.DataFrame:
         whole = [c for c in candidates if not c.pruned and all(r.ok for r in c.records)]
-        best = min(whole, key=lambda candidate: candidate.loss(self.select), default=None)
+        best = min(
+            whole, key=lambda candidate: candidate.loss(self.select, self.task), default=None
+        )
         val, frames = f"val_{self.select}", []
         for candidate in candidates:
             lines = [

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from milzoo.bags import Bags
-from milzoo.data.cohort import Indices
 from milzoo.data.store import CropStore, FeatureStore
+from milzoo.tasks.base import Indices
 
 MAX_TILES = 32_768
 """A batch with more tiles goes through the model in several passes. A bag is never divided."""
@@ -36,16 +36,16 @@ class Draw:
 
 
 def epoch_order(
-    bags: Indices, labels: Indices, balance: bool, random: np.random.Generator
+    bags: Indices, groups: Indices, balance: bool, random: np.random.Generator
 ) -> Indices:
-    """The bags of one epoch: each once, or with `balance` as many in all, equally many per class.
+    """The bags of one epoch: each once, or with `balance` as many in all, equally many per group.
 
-    A rare class repeats its bags evenly, and a common one gives a new sample each epoch.
+    A rare group repeats its bags evenly, and a common one gives a new sample each epoch.
     """
     if balance:
-        classes = random.permutation(np.unique(labels[bags]))
-        quotas = map(len, np.array_split(bags, len(classes)))
-        members = (random.permutation(bags[labels[bags] == label]) for label in classes)
+        kinds = random.permutation(np.unique(groups[bags]))
+        quotas = map(len, np.array_split(bags, len(kinds)))
+        members = (random.permutation(bags[groups[bags] == kind]) for kind in kinds)
         bags = np.concatenate([np.resize(m, q) for m, q in zip(members, quotas, strict=True)])
     return random.permutation(bags)
 

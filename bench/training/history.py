@@ -10,7 +10,7 @@ Score = Annotated[float, BeforeValidator(lambda value: math.nan if value is None
 
 
 class Epoch(BaseModel):
-    """Mean cross-entropies, and the validation score that `train.select` names."""
+    """Mean losses, and the validation score that `train.select` names."""
 
     train_loss: float
     val_loss: float

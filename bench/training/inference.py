@@ -7,19 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from bench.training.batches import Draw, Loader
-from milzoo.data.cohort import Indices
 from milzoo.model import Model
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks import Task
+from milzoo.tasks.base import Floats, Indices
 
 
 @dataclass(frozen=True)
 class Inference:
     """
     Attributes:
-        probabilities: (bags, classes).
+        logits: (bags, outputs).
         tiles: How many tiles went through the model.
         diagnostics: The pooler's own figures, averaged over the bags.
         rows: (tiles,): the store's row of each tile score, if they were asked for and exist.
@@ -27,7 +26,7 @@ class Inference:
         tile_extras: With the scores, what else the pooler says of each tile.
     """
 
-    probabilities: Floats
+    logits: Floats
     tiles: int
     diagnostics: dict[str, float]
     rows: Indices | None
@@ -41,7 +40,12 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
 
 @torch.no_grad()
 def infer(
-    model: Model, loader: Loader, draws: Iterable[Draw], precision: str, tile_scores: bool = False
+    model: Model,
+    task: Task,
+    loader: Loader,
+    draws: Iterable[Draw],
+    precision: str,
+    tile_scores: bool = False,
 ) -> Inference:
     model.eval()
     logits, scores, rows = [], [], []
@@ -55,22 +59,16 @@ def infer(
             for name, values in model.pooler.diagnostics(pooled, embedded).items():
                 diagnostics[name].append(values.float())
             if tile_scores and pooled.scores is not None:
-                scores.append(_comparable(pooled.scores.double()).cpu().numpy())
+                own = pooled.scores.double()
+                scores.append((own if own.ndim == 1 else task.tile_scores(own)).cpu().numpy())
                 rows += each.rows
                 for name in model.pooler.tile_extras:
                     extras[name].append(pooled.extras[name].cpu())
     return Inference(
-        torch.cat(logits).double().softmax(1).cpu().numpy(),
+        torch.cat(logits).double().cpu().numpy(),
         tiles,
         {name: torch.cat(values).mean().item() for name, values in diagnostics.items()},
         np.concatenate(rows) if scores else None,
         np.concatenate(scores) if scores else None,
         {name: torch.cat(values).numpy() for name, values in extras.items()},
     )
-
-
-def _comparable(scores: Tensor) -> Tensor:
-    """Per-class logits mean something only relative to each other."""
-    if scores.ndim == 1:
-        return scores
-    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores.log_softmax(1)

@@ -1,4 +1,4 @@
-"""The one training loop. It is given the training and validation parts, and never the test part."""
+"""The one training loop. It is given the training and validation sets, and never the test set."""
 
 import math
 import time
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from bench.protocol.settings import Settings
 from bench.training.batches import Draw, Loader, draw, epoch_order
@@ -18,13 +17,14 @@ from bench.training.checkpoints import Checkpoint
 from bench.training.history import Epoch
 from bench.training.inference import Inference, autocast, infer
 from bench.training.optimiser import Optimiser
-from milzoo.data.cohort import Cohort, Indices
+from bench.training.step import step_losses
+from milzoo.data.cohort import Cohort
 from milzoo.model import Model
-from milzoo.pooler import Targets
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import Task, as_loss
+from milzoo.tasks.base import Indices
 
 VERSION = 1
-"""Part of every trial's key. Raise it with any change that moves a trial's scores."""
+"""Part of every trial's key. Raise it with any change to this loop that moves a trial's scores."""
 
 
 class RandomSource(IntEnum):
@@ -51,7 +51,10 @@ def clock(device: torch.device) -> float:
 
 @dataclass(frozen=True)
 class Trainer:
+    """`task` is the cohort's, fitted to the training set."""
+
     model: Model
+    task: Task
     cohort: Cohort
     loader: Loader
     settings: Settings
@@ -71,16 +74,16 @@ class Trainer:
         while not self._finished(history):
             start = clock(self.loader.device)
             train_loss = self._train_epoch(train, optimiser, len(history))
-            labels, probabilities = self.cohort.labels[val], self.evaluate(val).probabilities
-            if not (math.isfinite(train_loss) and np.isfinite(probabilities).all()):
+            logits = self.evaluate(val).logits
+            if not (math.isfinite(train_loss) and np.isfinite(logits).all()):
                 raise FloatingPointError(f"training diverged in epoch {len(history) + 1}")
+            labels = self.cohort.labels[val]
+            loss = score = self.task.mean_loss(logits, labels)
+            if settings.select != self.task.loss_name:
+                score = self.task.score(settings.select, labels, self.task.predict(logits))
+            seconds = clock(self.loader.device) - start
             history.append(
-                Epoch(
-                    train_loss=train_loss,
-                    val_loss=metrics.score("cross_entropy", labels, probabilities),
-                    val_score=metrics.score(settings.select, labels, probabilities),
-                    seconds=clock(self.loader.device) - start,
-                )
+                Epoch(train_loss=train_loss, val_loss=loss, val_score=score, seconds=seconds)
             )
             if self.best_epoch(history) == len(history):
                 for name, tensor in self.model.state_dict().items():
@@ -93,12 +96,13 @@ class Trainer:
     def evaluate(self, bags: Indices, tile_scores: bool = False) -> Inference:
         random = RandomSource.EVALUATION.numpy(self.seed)
         draws = draw(self.cohort.store, bags, self.settings.eval.tiles, random)
-        return infer(self.model, self.loader, draws, self.settings.train.precision, tile_scores)
+        precision = self.settings.train.precision
+        return infer(self.model, self.task, self.loader, draws, precision, tile_scores)
 
     def best_epoch(self, history: list[Epoch]) -> int:
-        """Counted from 1. Cross-entropy breaks ties, and then the earlier epoch wins."""
+        """Counted from 1. The loss breaks ties, and then the earlier epoch wins."""
         select = self.settings.train.select
-        ranks = [(metrics.as_loss(select, epoch.val_score), epoch.val_loss) for epoch in history]
+        ranks = [(as_loss(select, epoch.val_score), epoch.val_loss) for epoch in history]
         return 1 + ranks.index(min(ranks))
 
     def _finished(self, history: list[Epoch]) -> bool:
@@ -115,8 +119,9 @@ class Trainer:
         model.embedder.generator.manual_seed(RandomSource.EMBEDDER.torch_seed(self.seed, epoch))
         model.pooler.start_epoch(epoch)
         random = RandomSource.SAMPLING.numpy(self.seed, epoch)
-        order = epoch_order(bags, self.cohort.labels, settings.balance, random)
-        labels = self.loader.send(self.cohort.labels[order])
+        groups = self.task.balance_groups(self.cohort.labels)
+        order = epoch_order(bags, groups, settings.balance, random)
+        labels = self.loader.send(self.task.encode(self.cohort.labels[order]))
 
         def draws() -> Iterator[Draw]:
             for start in range(0, len(order), settings.batch_size):
@@ -130,14 +135,12 @@ class Trainer:
             batch_size = min(settings.batch_size, len(order) - start)
             truth = labels[done : done + len(each.bags)]
             with autocast(device, settings.precision):
-                logits, pooled, embedded = model(packed)
-                loss = F.cross_entropy(logits, truth, reduction="sum")
-                bag_losses.append(loss.detach())
-                targets = Targets(truth, embedded, self.cohort.negative_class)
-                for own in model.pooler.losses(pooled, targets).values():
-                    loss = loss.add(own, alpha=len(each.bags))
+                bag_loss, loss = step_losses(model, self.task, packed, truth)
+            bag_losses.append(bag_loss.detach())
             (loss if batch_size == 1 else loss / batch_size).backward()
             done += len(each.bags)
             if done == start + batch_size:
                 optimiser.step()
+                with torch.no_grad():
+                    model.pooler.after_step()
         return torch.stack(bag_losses).sum().item() / len(order)

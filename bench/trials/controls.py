@@ -1,45 +1,83 @@
-"""Classifiers that never look at a tile. A pooler must beat them to have learned anything."""
+"""Simple predictors that a pooler must beat to have earned its place."""
 
 import numpy as np
+import torch
 
 from bench.protocol.hashing import digest
+from bench.protocol.settings import Settings
 from bench.protocol.splits import Split
+from bench.training import hardware
 from bench.trials.records import Record
 from milzoo.data.cohort import Cohort
-from milzoo.tasks.classification import metrics
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.embedders import embedder_class
+from milzoo.layers.dense import feature_scale
+from milzoo.tasks import Task
+from milzoo.tasks.base import Floats
 
 # No pooler's name can start with a bracket.
 CHANCE = "(chance)"
 BAG_SIZE = "(bag size)"
-CONTROLS = (BAG_SIZE, CHANCE)
+LINEAR_PROBE = "(linear probe)"
+CONTROLS = (LINEAR_PROBE, BAG_SIZE, CHANCE)
+
+VERSION = 1
+"""Raise it with any change that moves a control's scores."""
+
+_PENALTIES = np.logspace(2, -5, 15)
+"""On the squared weights, beside the mean loss, from strong to weak."""
 
 
-def control_record(control: str, cohort: Cohort, split: Split, balance: bool) -> Record:
-    """Like the poolers, a control takes the classes as equally likely if training is balanced."""
-    counts = np.bincount(cohort.labels[split.train], minlength=len(cohort.classes))
-    odds = np.tile(counts > 0 if balance else counts, (len(split.test), 1)).astype(float)
-    if control == BAG_SIZE:
-        odds *= _size_likelihood(cohort, split, counts.astype(float))
-    probabilities = odds / odds.sum(1, keepdims=True)
-    labels = cohort.labels[split.test]
+def is_control(row: str) -> bool:
+    return row.startswith("(")
+
+
+def controls_for(settings: Settings) -> tuple[str, ...]:
+    """Pixels have no features to probe."""
+    return CONTROLS[1:] if embedder_class(settings.model.embedder).takes_pixels else CONTROLS
+
+
+def control_key(control: str, data: str, split: Split) -> str:
+    return digest(VERSION, control, data, split.digest)
+
+
+def control_record(control: str, cohort: Cohort, data: str, split: Split, balance: bool) -> Record:
+    """`data` is the hash of the cohort's content."""
+    train, labels = cohort.labels[split.train], cohort.labels[split.test]
+    task, sizes = cohort.task.fit(train), np.log(cohort.store.sizes)
+    with hardware.repeatable(torch.device("cpu"), threads=1):
+        if control == LINEAR_PROBE:
+            predictions = _linear_probe(task, cohort, split, balance)
+        elif control == BAG_SIZE:
+            predictions = task.from_bag_size(train, sizes[split.train], sizes[split.test], balance)
+        else:
+            predictions = task.chance(train, len(labels), balance)
     return Record(
-        key=digest(control, split.digest),
+        key=control_key(control, data, split),
         pooler=control,
         repeat=split.repeat,
         fold=split.fold,
         seed=split.seed,
-        test=metrics.bag_scores(labels, probabilities, cohort.ordered),
+        test=task.scores(labels, predictions),
         bags=[cohort.bags[bag] for bag in split.test],
         labels=labels.tolist(),
-        probabilities=probabilities,
+        predictions=predictions,
     )
 
 
-def _size_likelihood(cohort: Cohort, split: Split, counts: Floats) -> Floats:
-    """Linear discriminant analysis of the log of the number of tiles."""
-    size, labels = np.log(cohort.store.sizes), cohort.labels[split.train]
-    means = np.bincount(labels, size[split.train], len(counts)) / counts.clip(1)
-    variance = np.mean((size[split.train] - means[labels]) ** 2) + 1e-6
-    distance = np.where(counts > 0, (size[split.test, None] - means) ** 2, np.inf) / (2 * variance)
-    return np.asarray(np.exp(distance.min(1, keepdims=True) - distance))
+def _linear_probe(task: Task, cohort: Cohort, split: Split, balance: bool) -> Floats:
+    """A linear model on each bag's mean tile, with the penalty of least validation loss."""
+    means = cohort.store.means
+    scale = feature_scale(torch.from_numpy(means[split.train].std(0))).numpy()
+    x = (means - means[split.train].mean(0)) / scale
+    train, val, labels = x[split.train], x[split.val], cohort.labels
+    fits: list[tuple[Floats, Floats]] = []
+    losses: list[float] = []
+    for penalty in _PENALTIES:
+        start = fits[-1] if fits else None
+        weight, bias = task.linear_model(train, labels[split.train], penalty, balance, start)
+        fits.append((weight, bias))
+        losses.append(task.mean_loss(val @ weight + bias, labels[split.val]))
+        if len(losses) - np.argmin(losses) > 3:  # Weaker penalties only overfit more.
+            break
+    weight, bias = fits[np.argmin(losses)]
+    return task.predict(x[split.test] @ weight + bias)

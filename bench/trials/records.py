@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from filelock import FileLock
-from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
 
 from bench.protocol.hashing import checksum
 from bench.training.history import Epoch, Score
 from milzoo.errors import InputError
 from milzoo.files import replacing, write_file
-from milzoo.tasks.classification.metrics import Floats
+from milzoo.tasks.base import Floats
 
 FORMAT = 1
 
@@ -39,13 +39,14 @@ class TileMap(BaseModel):
     tile_labels: list[int] | None = None
 
 
-class Record(BaseModel):
+class Record(BaseModel, validate_by_name=True, serialize_by_alias=True):
     """One trial.
 
     Attributes:
         key: The hash of everything that decides the scores.
-        val: The metrics on the validation part, at the best epoch. `test` likewise.
-        bags: The ids of the test bags, in the order of `labels` and `probabilities`.
+        val: The metrics on the validation set, at the best epoch. `test` likewise.
+        bags: The ids of the test bags, in the order of `labels` and `predictions`.
+        labels, predictions: As the board's task defines them.
         parameters: The pooler's own, without embedder and head.
         weights: The checksum of the weights file.
     """
@@ -70,8 +71,8 @@ class Record(BaseModel):
     head_parameters: int | None = None
     tiles_per_second: float | None = None
     bags: list[str] = []
-    labels: list[int] = []
-    probabilities: Array | None = None
+    labels: list[Any] = []
+    predictions: Array | None = Field(default=None, alias="probabilities")
     maps: list[TileMap] = []
     weights: str = ""
 
@@ -92,7 +93,7 @@ class Records:
     """`runs/<name>/records/`: a JSON file for each trial, beside its weights."""
 
     def __init__(self, run_folder: Path):
-        self.folder = run_folder / "records"
+        self.folder = run_folder.absolute() / "records"
 
     def file(self, key: str) -> Path:
         return self.folder / f"{key}.json"

@@ -3,22 +3,55 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
-from pydantic import BaseModel
+import torch
+from pydantic import BaseModel, model_validator
 
 from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
 from bench.protocol.settings import ModelSettings
+from bench.protocol.sources import is_importable
 from bench.training.checkpoints import serialise
+from bench.training.history import Score
+from bench.trials.identity import made_up_bags
 from bench.trials.records import refuse_newer
+from bench.trials.trial import Trial
 from milzoo.errors import InputError
 from milzoo.model import Model
+from milzoo.tasks import AnyTask, Task
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Example(BaseModel):
+    """What the model gave for made-up bags when it was saved. Edited code gives something else.
+
+    Attributes:
+        mean, std: The scale of those bags' features, which is the training set's.
+        pitch: As `made_up_bags` takes it.
+        outputs: The logits, and then some tile scores.
+    """
+
+    mean: float
+    std: float
+    pitch: float | None
+    outputs: list[Score] = []
+
+    @torch.no_grad()
+    def run(self, model: Model, width: int) -> list[float]:
+        bags = made_up_bags(width, (5, 60), self.pitch)
+        logits, pooled, _ = model.eval()(bags.with_features(self.mean + self.std * bags.features))
+        scores = [] if pooled.scores is None else pooled.scores[:5].flatten().tolist()
+        return [*logits.flatten().tolist(), *scores]
 
 
 class Blueprint(BaseModel):
-    """All that it takes to rebuild a model. It travels in the header of the weights file."""
+    """All that it takes to rebuild a model. It travels in the header of the weights file.
+
+    Attributes:
+        source: The hash of a plugin's files, if it has some.
+    """
 
     pooler: str
     options: dict[str, Any]
@@ -26,15 +59,45 @@ class Blueprint(BaseModel):
     in_features: int
     classes: tuple[str, ...]
     pitch: float | None
+    task: AnyTask
+    source: str = ""
+    example: Example | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"task": {"kind": "classification", "classes": stored["classes"]}} | stored
 
 
-def dump_model(model: Model, blueprint: Blueprint) -> bytes:
+def dump_model(model: Model, trial: Trial, task: Task) -> bytes:
+    """`model` must be on the CPU."""
+    entrant, store, example = trial.entrant, trial.cohort.store, None
+    if not model.embedder.takes_pixels:
+        mean, std = (each.mean() for each in store.moments(trial.split.train))
+        example = Example(
+            mean=mean, std=std, pitch=None if store.coords is None else store.pitch or 0
+        )
+        example.outputs = example.run(model, store.width)
+    blueprint = Blueprint.model_validate(
+        {
+            "pooler": entrant.spec,
+            "options": entrant.options,
+            "model": trial.settings.model,
+            "in_features": store.width,
+            "classes": task.tile_columns,
+            "pitch": store.pitch,
+            "task": task,
+            "source": entrant.source if is_importable(entrant.cls) else "",
+            "example": example,
+        }
+    )
     # One key, because safetensors writes several in no fixed order.
-    header = f"{FORMAT} {blueprint.model_dump_json(fallback=lambda _: None)}"
+    header = f"{task.file_format} {blueprint.model_dump_json(fallback=lambda _: None)}"
     return serialise(model.state_dict(), {"milzoo": header})
 
 
 def load_model(path: Path) -> tuple[Model, Blueprint]:
+    """The model on the CPU, unless its code is no longer the one that trained it."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             version, _, header = (file.metadata() or {})["milzoo"].partition(" ")
@@ -46,11 +109,19 @@ def load_model(path: Path) -> tuple[Model, Blueprint]:
     # The stored defaults win over today's. Those that JSON could not hold were left empty.
     stored = {key: value for key, value in blueprint.options.items() if value is not None}
     entrant = Entrant.parse(blueprint.pooler, stored)
-    model = build_model(entrant, blueprint.model, blueprint.in_features, len(blueprint.classes))
+    edited = (
+        f"The code of '{entrant.name}' has changed since {path} was trained, so its predictions "
+        "would not be that model's. Restore the code, or run the pooler again."
+    )
+    if blueprint.source not in ("", entrant.source):
+        raise InputError(edited)
+    model = build_model(entrant, blueprint.model, blueprint.in_features, blueprint.task)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(
-            f"{path} does not fit '{entrant.name}' as it is now written: {error}"
-        ) from None
+        raise InputError(f"{edited} {error}") from None
+    if example := blueprint.example:
+        then, now = np.array(example.outputs), example.run(model, blueprint.in_features)
+        if len(then) != len(now) or not np.allclose(now, then, 1e-3, 1e-3, equal_nan=True):
+            raise InputError(edited)
     return model.eval(), blueprint

@@ -10,13 +10,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from milzoo.cohorts import Workspace
 from milzoo.data import columns
 from milzoo.data.cohort import Cohort
 from milzoo.data.ids import slide_id
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table, read_text
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, counted, some
 from milzoo.files import stamp
 from milzoo.slides import collection

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort
 from milzoo.data.load import cohort_from_arrays
 from milzoo.data.matlab import read_mat
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError
 
 _MUSK_FILES = {"musk1": ("clean1.data", "musk1.csv"), "musk2": ("clean2.data", "musk2.csv")}

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
-from milzoo.cohorts import Workspace
 from milzoo.data.cache import cached_store
 from milzoo.data.cohort import Cohort
 from milzoo.data.matlab import read_mat
 from milzoo.data.store import Tiles
+from milzoo.data.workspace import Workspace
 from milzoo.embedders.nuclei import PATCH
 from milzoo.errors import InputError, MissingDataError, some
+from milzoo.tasks import Classification
 
 _KINDS = ("epithelial", "fibroblast", "inflammatory", "others")
 _IMAGES = 100
@@ -72,11 +73,10 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
         store=store,
         bags=tuple(images),
         labels=np.array([image.epithelial.any() for image in images.values()], dtype=np.int64),
-        classes=("no epithelium", "epithelium"),
+        task=Classification(classes=("no epithelium", "epithelium"), negative_class=0),
         patients=None,
         sites=None,
-        slides=len(images),
-        negative_class=0,
+        slides=tuple((name,) for name in images),
         notes=() if len(images) == _IMAGES else (partial,),
     )
 

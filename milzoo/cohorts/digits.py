@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from milzoo.cohorts import Workspace
-from milzoo.data.cohort import Cohort, Indices
+from milzoo.data.cohort import Cohort
 from milzoo.data.load import cohort_from_arrays
+from milzoo.data.workspace import Workspace
+from milzoo.tasks.base import Indices
 
 SIDE = 6
 PITCH = 8

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from milzoo.cohorts import Workspace
 from milzoo.data import columns
 from milzoo.data.classes import class_name
 from milzoo.data.cohort import Cohort
@@ -15,6 +14,7 @@ from milzoo.data.ids import RESPELT, near_misses, slide_id
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, counted, some
 from milzoo.files import stamp
 from milzoo.slides import collection

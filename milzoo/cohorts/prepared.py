@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource, located
+from milzoo.data.workspace import Workspace
 from milzoo.errors import MissingDataError
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from milzoo.cohorts import Workspace, prepared
+from milzoo.cohorts import prepared
 from milzoo.data import columns
 from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import barcode, slide_id
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, counted, some, unknown
 from milzoo.slides import collection
 from milzoo.slides.gdc import PROJECTS, find_projects

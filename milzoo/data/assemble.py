@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from milzoo.data.classes import Task, spellings
+from milzoo.data.classes import ClassOptions, spellings
 from milzoo.data.cohort import Cohort
 from milzoo.data.findings import Findings, Flaw
 from milzoo.data.ids import barcode
@@ -14,12 +14,13 @@ from milzoo.data.packing import Packer
 from milzoo.data.splits import Listing, resolve_splits
 from milzoo.data.survey import Survey
 from milzoo.errors import counted, some
+from milzoo.tasks import Classification
 
 
 def assemble(
     entries: Iterable[Entry],
     packer: Packer,
-    task: Task,
+    task: ClassOptions,
     listings: Sequence[Listing],
     findings: Findings,
     *,
@@ -65,12 +66,15 @@ def assemble(
         store=packer.store([[slide.id for slide in bag] for bag in bags], steps),
         bags=tuple(ids),
         labels=np.array([classes.index(bag[0].label) for bag in bags], dtype=np.int64),
-        classes=classes,
+        task=Classification(
+            target=task.column,
+            classes=classes,
+            negative_class=None if task.negative is None else classes.index(task.negative),
+            ordered=task.is_ordered(classes),
+        ),
         patients=tuple(_patient(bag[0]) for bag in bags) if anonymous < len(slides) else None,
         sites=sites if all(sites) else None,
-        slides=len(slides),
-        negative_class=None if task.negative is None else classes.index(task.negative),
-        ordered=task.is_ordered(classes),
+        slides=tuple(tuple(slide.id for slide in bag) for bag in bags),
         encoder=encoder,
         splits=splits,
         notes=(*findings.notes, *notes),
@@ -98,7 +102,9 @@ def _grouped(slides: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str, 
     return groups
 
 
-def _check_patients(slides: list[Entry], pooled: bool, task: Task, findings: Findings) -> None:
+def _check_patients(
+    slides: list[Entry], pooled: bool, task: ClassOptions, findings: Findings
+) -> None:
     """One person under two names could end up on both sides of a split."""
     names = defaultdict(set)
     for slide in slides:

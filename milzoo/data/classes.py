@@ -25,7 +25,7 @@ def class_name(label: str) -> str:
 
 
 @dataclass(frozen=True)
-class Task:
+class ClassOptions:
     """What the user said about the classes, and the name of the column that holds them."""
 
     classes: tuple[str, ...] | None = None

@@ -1,14 +1,14 @@
 """A cohort: labelled bags, who they came from, and where their tiles are stored."""
 
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from milzoo.data.store import FeatureStore
-
-Indices: TypeAlias = NDArray[np.int64]
+from milzoo.tasks import Task
+from milzoo.tasks.base import Indices, Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class TileMetrics(Protocol):
     def __call__(
         self, bags: Indices, rows: Indices, scores: NDArray[np.float64]
     ) -> dict[str, float]:
-        """Judge the test part `bags` by the `scores` of its tiles, the store's `rows`."""
+        """Judge the test set `bags` by the `scores` of its tiles, the store's `rows`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,30 +39,31 @@ class Cohort:
 
     Attributes:
         bags: Each bag's id: its slide's, or its patient's if a patient's slides are pooled.
-        labels: (bags,) indices into `classes`.
-        classes: The class names. Of two, the second is the positive one.
+        task: What is predicted. It says what the `labels` are.
         patients: Each bag's patient. `None` if unknown: the cohort is then split by slide.
         sites: Each bag's hospital or tissue source site, if known.
-        slides: The number of slides in all the bags.
-        negative_class: The class that means "nothing present", if there is one.
-        ordered: Whether `classes` are grades, in rising order.
+        slides: The ids of each bag's slides.
         encoder: What made the features, if known.
+        made_with: What the feature files themselves state: `encoder`, `magnification`, `tile`.
+        columns: The table's columns that were used, by their role, such as `patient`.
         splits: The splits that came with the cohort, if any.
         notes: Sentences for the leaderboard, such as which slides were left out and why.
-        dropped: Every slide that was left out on request, with the reason.
+        dropped: Every slide that was left out, with the reason.
+        why_no_coords: If the store has none, the end of "it needs tile coordinates, and ...".
     """
 
     store: FeatureStore
     bags: tuple[str, ...]
-    labels: Indices
-    classes: tuple[str, ...]
+    task: Task
+    labels: Labels
     patients: tuple[str, ...] | None
     sites: tuple[str, ...] | None
-    slides: int
-    negative_class: int | None = None
-    ordered: bool = False
+    slides: tuple[tuple[str, ...], ...]
     encoder: str | None = None
+    made_with: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
     splits: tuple[GivenSplit, ...] = ()
     notes: tuple[str, ...] = ()
     dropped: tuple[tuple[str, str], ...] = ()
     tile_metrics: TileMetrics | None = None
+    why_no_coords: str = "these features have none"

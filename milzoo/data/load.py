@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from math import isnan
 from pathlib import Path
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from milzoo.data.assemble import assemble
 from milzoo.data.cache import survey_files
-from milzoo.data.classes import Task, class_name
+from milzoo.data.classes import ClassOptions, class_name
 from milzoo.data.cohort import Cohort
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.folder import FeatureFolder, SlideFiles
@@ -65,8 +65,8 @@ def load_cohort(source: CohortSource, cache: Path) -> Cohort:
     names = {slide: found.name for slide, found in files.items()}
     owner = [
         str(value.resolve() if isinstance(value, Path) else value)
-        for field, value in source
-        if field not in _NOT_STORED
+        for key, value in source
+        if key not in _NOT_STORED
     ]
     return assemble(
         entries.values(),
@@ -112,6 +112,7 @@ class Slides:
     files: Mapping[str, SlideFiles]
     steps: Mapping[str, float]
     with_coords: frozenset[str]
+    made_with: Mapping[str, str] = field(default_factory=dict)
 
     def placement(self, slide: str) -> Placement | None:
         """Read a slide's own coordinates again. `None` if it has none."""
@@ -159,7 +160,7 @@ def load_slides(
 
 def cohort_from_arrays(
     bags: Iterable[Any],
-    labels: Iterable[object],
+    labels: Iterable[object] | None,
     cache: Path,
     *,
     ids: Iterable[object] | None = None,
@@ -251,7 +252,9 @@ def _external_split(
             "Give either ready splits or --test-labels: each sets the test part."
         )
     trained = {entry.label for entry in internal.entries}
-    tested = {entry.label for entry in external.entries if not Task().is_missing(entry.label)}
+    tested = {
+        entry.label for entry in external.entries if not ClassOptions().is_missing(entry.label)
+    }
     if tested - trained:
         findings.errors.append(
             f"{external.table.path} has classes that {internal.table.path} lacks: "
@@ -276,12 +279,12 @@ def _task(
     positive: object,
     negative: object,
     column: str = "",
-) -> Task:
+) -> ClassOptions:
     def name(value: object) -> str:
         return class_name(_text(value))
 
     listed = None if classes is None else tuple(map(name, classes))
-    return Task(listed, ordered, name(positive) or None, name(negative) or None, column)
+    return ClassOptions(listed, ordered, name(positive) or None, name(negative) or None, column)
 
 
 def _text(value: Any) -> str:

@@ -89,6 +89,11 @@ class FeatureStore:
     def width(self) -> int:
         return self._layout["features"][1][0]
 
+    @property
+    def means(self) -> NDArray[np.float64]:
+        """(bags, width): each bag's mean tile."""
+        return self._map("moments")[:, 0]
+
     def moments(self, bags: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Each feature's mean and standard deviation over the tiles of `bags`."""
         share = self.sizes[bags, None] / self.sizes[bags].sum()

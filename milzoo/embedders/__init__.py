@@ -6,6 +6,7 @@ Each module here is one, by that name, and its `EMBEDDER` is the class.
 import pkgutil
 from collections.abc import Sequence
 from importlib import import_module
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -24,21 +25,26 @@ class Embedder(nn.Module):
             adds the same noise whatever random numbers the pooler draws.
     """
 
+    takes_pixels: ClassVar[bool] = False
+    """Whether a tile is an image, and not stored features."""
+
     out_features: int
     generator: torch.Generator | None = None
 
     def fit_scale(self, mean: Tensor, std: Tensor) -> None:
-        """Learn the input's scale from each column's moments over the training part."""
+        """Learn the input's scale from each column's moments over the training set."""
 
 
-def embedder_module(name: str) -> str:
+def embedder_class(spec: str) -> type[Embedder]:
+    name = parse_spec(spec)[0]
     names = [module.name for module in pkgutil.iter_modules(__path__)]
     if name not in names:
         raise unknown("model.embedder", name, names)
-    return f"{__name__}.{name}"
+    cls: type[Embedder] = import_module(f"{__name__}.{name}").EMBEDDER
+    return cls
 
 
 def create_embedder(spec: str, in_features: int, widths: Sequence[int], dropout: float) -> Embedder:
     name, options = parse_spec(spec)
-    cls: type[Embedder] = import_module(embedder_module(name)).EMBEDDER
+    cls = embedder_class(name)
     return cls(in_features, widths, dropout, **resolve_options(name, cls, options, given_first=3))

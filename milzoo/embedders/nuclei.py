@@ -30,6 +30,8 @@ class Nuclei(Embedder):
         jitter: The sd, in pixels, of the patch's shift in training. It needs wider tiles.
     """
 
+    takes_pixels = True
+
     def __init__(
         self,
         in_features: int,

@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from milzoo.embedders import Embedder
 from milzoo.errors import InputError
+from milzoo.layers.backbone import Backbone
 from milzoo.layers.dense import Dense
 from milzoo.layers.pixels import Pixels
-from milzoo.slides.encoder import Backbone
 
 _CHUNK = 1 << 22
 """The most pixels whose activations are held at once: 256 crops of 128."""
@@ -31,6 +31,8 @@ class Timm(Embedder):
         weights: A file of weights to start from, in place of the published ones.
         stain: The sd of the factors that multiply haematoxylin and eosin in training.
     """
+
+    takes_pixels = True
 
     def __init__(
         self,

@@ -6,10 +6,7 @@ from milzoo.embedders.mlp import MLP
 
 
 class Unscaled(MLP):
-    """`MLP` on the features as they are.
-
-    Standardising a feature that barely moves in the training part blows it up in a bag that has it.
-    """
+    """`MLP` on the features as they are."""
 
     def fit_scale(self, mean: Tensor, std: Tensor) -> None:
         pass

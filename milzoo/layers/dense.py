@@ -7,6 +7,22 @@ from torch import Tensor, nn
 
 from milzoo.layers.linear import linear
 
+_NEARLY_CONSTANT = 0.1
+"""A feature is, if its standard deviation is below this share of a typical feature's."""
+
+
+def feature_scale(std: Tensor) -> Tensor:
+    """What to divide each feature by: its standard deviation, unless it is nearly constant.
+
+    Such a feature would be blown up in a new bag where it does move, so it gets a typical scale.
+    That is the upper quartile, since most features of a sparse encoder can be nearly constant.
+    """
+    moving = std[std > 1e-6 * std.max()]
+    if not len(moving):
+        return torch.ones_like(std)
+    typical = moving.quantile(0.75, interpolation="lower")
+    return torch.where(std >= _NEARLY_CONSTANT * typical, std, typical)
+
 
 class Standardise(nn.Module):
     """(x - mean) / std along the last dimension."""
@@ -22,8 +38,7 @@ class Standardise(nn.Module):
         self.register_buffer("shift", torch.zeros(width))
 
     def fit(self, mean: Tensor, std: Tensor) -> None:
-        # A column that is constant in training keeps its unit, or rounding noise would explode.
-        std = torch.where(std > 1e-6 * std.max(), std, 1.0)
+        std = feature_scale(std)
         self.scale.copy_(1 / std)
         self.shift.copy_(-mean / std)
 

@@ -60,7 +60,7 @@ class Pixels(nn.Module):
 
     def forward(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
         if self.training:
-            rgb = self._moved(rows, generator).float()
+            rgb = self._moved(rows, generator).to(self.stains.dtype)
             rgb = self._restained(rgb, generator) if self.stain else rgb
         else:
             rgb = self._centre(rows.reshape(-1, self.side, self.side, 3))
@@ -95,4 +95,4 @@ def _stain_projections() -> Tensor:
     stains = torch.tensor([HAEMATOXYLIN, EOSIN], dtype=torch.float64)
     # The pseudo-inverse leaves alone whatever the two stains do not explain.
     unmixing: Tensor = torch.linalg.pinv(stains)
-    return (unmixing.T[:, :, None] * stains[:, None, :]).float()
+    return (unmixing.T[:, :, None] * stains[:, None, :]).to(torch.get_default_dtype())

@@ -23,7 +23,8 @@ class CLAM(Pooler):
 
     Each class has a binary tile classifier. That of the bag's class learns to accept the k most
     attended tiles and reject the k least. Where no class is negative the classes are subtypes, and
-    each other classifier learns to reject the k that its branch attends to most.
+    each other classifier learns to reject the k that its branch attends to most. Survival
+    and regression have no classes to teach, so they train without this loss.
 
     Args:
         branches: A `single` attention, or with `multi` one attention and one logit for each class.
@@ -62,6 +63,8 @@ class CLAM(Pooler):
         return Pooled(z.flatten(1), scores, logits)
 
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
+        if not targets.has_classes:
+            return {}
         assert pooled.scores is not None
         bags, subtypes = targets.bags, targets.negative_class is None
         rank = segment.rank(pooled.scores, bags).view(len(pooled.scores), -1)

@@ -51,6 +51,7 @@ class FlowMIL(Pooler):
         alternate: Train the bag branch in even epochs, and the latent branch in odd ones.
     """
 
+    tasks = ("classification",)
     tile_extras = ("attention", "prototype")
 
     extremes: Tensor
@@ -79,7 +80,7 @@ class FlowMIL(Pooler):
         if in_features < 2:
             raise InputError("flow-mil splits the features in two, so it needs at least two.")
         super().__init__(in_features, num_classes)
-        self.h, self.temperature, self.aggregate = h, temperature, aggregate
+        self.h, self.k, self.temperature, self.aggregate = h, k, temperature, aggregate
         self.proto_top, self.proto_weight = proto_top, proto_weight
         self.reconstruction_weight, self.alternate = reconstruction_weight, alternate
         self.trains_bag_branch = self.trains_latent_branch = True
@@ -176,6 +177,9 @@ class FlowMIL(Pooler):
         """The share of tiles whose posterior is too sure to pass on much gradient."""
         saturated = pooled.extras["posterior"].amax(1) > _SATURATED
         return {"saturated_share": segment.mean(saturated, bags)}
+
+    def prototype_names(self, classes: Sequence[str]) -> list[str]:
+        return [f"{name} {number + 1}" for name in classes for number in range(self.k)]
 
     @classmethod
     def search_space(cls, pitch: float | None) -> dict[str, Sequence[float]]:

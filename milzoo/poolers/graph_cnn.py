@@ -24,8 +24,8 @@ class GraphCNN(Pooler):
         S = softmax(linear(layer(A, X)))              (tiles, clusters)
         z = max over clusters of layer(S'AS, S'Z)     (bags, in_features)
 
-    Its losses are the link loss |A - SS'| / tiles^2, and the cross-entropies of two linear heads:
-    one on the mean of Z, and one on the readout of S'Z / tiles.
+    Its losses are the link loss |A - SS'| / tiles, the root mean square of that matrix, and the bag
+    losses of two linear heads: one on the mean of Z, and one on the readout of S'Z / tiles.
 
     Args:
         neighbours: How many nearest tiles each tile is joined to.
@@ -33,7 +33,7 @@ class GraphCNN(Pooler):
         clusters: The number of clusters.
         readout: Take the clusters' `max`, or `concat` them.
         link_weight: The weight of the link loss.
-        head_weight: The weight of each of the two cross-entropies.
+        head_weight: The weight of each of the two heads' losses.
     """
 
     def __init__(
@@ -93,11 +93,11 @@ class GraphCNN(Pooler):
             - 2 * extras["adjacency"].diagonal(dim1=1, dim2=2).sum(1)
             + _outer_sum(extras["assignment"], extras["assignment"], bags).square().sum((1, 2))
         )
-        link = squared.clamp_min(1e-12).sqrt() / bags.counts.square()
+        link = squared.clamp_min(1e-12).sqrt() / bags.counts
         # Each tile's shares sum to one, so the clusters add up to the sum of Z.
         clusters = extras["clusters"] / bags.counts[:, None, None]
-        after_tiles = F.cross_entropy(self.tile_head(clusters.sum(1)), targets.labels)
-        after_pool = F.cross_entropy(self.cluster_head(self._read_out(clusters)), targets.labels)
+        after_tiles = targets.loss(self.tile_head(clusters.sum(1)))
+        after_pool = targets.loss(self.cluster_head(self._read_out(clusters)))
         return {
             "link": self.link_weight * link.mean(),
             "tile_head": self.head_weight * after_tiles,

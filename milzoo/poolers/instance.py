@@ -18,6 +18,8 @@ class InstancePooler(Pooler):
     sure tile makes the maximum sure. More classes are pooled one by one and renormalised.
     """
 
+    tasks = ("classification",)
+
     def __init__(self, in_features: int, num_classes: int):
         super().__init__(in_features, num_classes, out_features=num_classes)
         self.classifier = nn.Linear(in_features, 1 if num_classes == 2 else num_classes)

@@ -103,4 +103,5 @@ class SparseConvMIL(Pooler):
     def search_space(cls, pitch: float | None) -> dict[str, Sequence[float]]:
         if pitch is None:
             return {"downsampling": [2, 5, 10, 20]}
-        return {"downsampling": [pitch * factor for factor in (0.25, 0.5, 1, 2, 4)]}
+        # A cell smaller than the pitch would leave an empty one between any two tiles.
+        return {"downsampling": [pitch * factor for factor in (1, 1.5, 2, 3, 4)]}

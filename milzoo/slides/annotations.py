@@ -7,8 +7,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from milzoo.data.cohort import Indices
 from milzoo.errors import InputError
+from milzoo.tasks.base import Indices
 
 _IS_TUMOUR = {
     **dict.fromkeys(["_0", "_1", "tumor", "metastases"], True),

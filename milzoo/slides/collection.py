@@ -11,11 +11,11 @@ from pathlib import Path
 import xxhash
 from pydantic import BaseModel, ConfigDict
 
-from milzoo.cohorts import Workspace
 from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import slide_id
 from milzoo.data.source import CohortSource, located
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, counted, some
 from milzoo.files import write_file
 from milzoo.slides.prepare import Outcome, feature_file, prepare_slides, sort_out

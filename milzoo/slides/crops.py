@@ -12,11 +12,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from milzoo.cohorts import Workspace
-from milzoo.data.cohort import Cohort, Indices
+from milzoo.data.cohort import Cohort
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource
 from milzoo.data.store import CropStore
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError
 from milzoo.files import replacing, stamp
 from milzoo.slides.collection import noted, work_through
@@ -25,6 +25,7 @@ from milzoo.slides.image import Pixels, SlideImage
 from milzoo.slides.prepare import Outcome
 from milzoo.slides.provenance import FORMAT
 from milzoo.slides.settings import Preparation
+from milzoo.tasks.base import Indices
 
 _SAMPLE = 64, 16  # slides, and crops of each, from which the colours' moments are taken
 

@@ -10,8 +10,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from milzoo.data.cohort import Indices
 from milzoo.data.store import FeatureStore
+from milzoo.tasks.base import Indices
 
 if TYPE_CHECKING:
     from shapely.geometry.base import BaseGeometry

@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from milzoo.data.cache import survey_files
-from milzoo.data.cohort import Cohort, Indices
+from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.load import Placement
 from milzoo.data.packing import Packer
@@ -19,6 +19,7 @@ from milzoo.data.source import CohortSource
 from milzoo.data.store import FeatureStore
 from milzoo.data.survey import shaped
 from milzoo.files import replacing
+from milzoo.tasks.base import Indices
 
 VERSION = 1
 """Raise this when the same tiles and annotations would give other marks."""

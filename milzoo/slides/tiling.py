@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from milzoo.data.cohort import Indices
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
 from milzoo.slides import tissue
 from milzoo.slides.image import SlideImage
 from milzoo.slides.settings import Preparation
+from milzoo.tasks.base import Indices
 
 _THUMBNAIL = 2048  # its longest side, at most
 

@@ -148,8 +148,8 @@ def test_a_tiny_cohort_is_told_what_it_cannot_show(tmp_path):
     result = run(tmp_path, ["mean", "max"], suite, settings={"split.folds": 13, "metric": "auc"})
     text = (result.folder / "leaderboard.md").read_text()
     assert "No test part allows AUC" in text
-    assert "A class is missing from 13 test parts" in text
-    assert re.search(r"A class is missing from \d+ training part", text)
+    assert "the test set lacks the class" in text
+    assert re.search(r"A class is missing from \d+ training set", text)
 
 
 def test_grades_are_ranked_by_kappa(tmp_path):

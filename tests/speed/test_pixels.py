@@ -26,10 +26,10 @@ CPU = torch.device("cpu")
 def ours(bags, labels, cache):
     cohort = cohort_from_arrays([b.reshape(len(b), -1).astype("f2") for b in bags], labels, cache)
     settings = bench.Suite.load("crc").file.settings
-    model = build_model(Entrant.parse("attention"), settings.model, cohort.store.width, 2)
+    model = build_model(Entrant.parse("attention"), settings.model, cohort.store.width, cohort.task)
     every = np.arange(len(bags))
     model.embedder.fit_scale(*map(torch.from_numpy, cohort.store.moments(every)))
-    trainer = Trainer(model, cohort, Loader(cohort.store, CPU), settings, seed=0)
+    trainer = Trainer(model, cohort.task, cohort, Loader(cohort.store, CPU), settings, seed=0)
     optimiser = Optimiser(model.parameters(), settings.train)
     return lambda: trainer._train_epoch(every, optimiser, 0)
 

@@ -22,7 +22,8 @@ import bench
 import milzoo
 from bench.experiment import Experiment
 from bench.protocol.entrants import Entrant
-from milzoo.tasks.classification import metrics
+from bench.trials.records import Records
+from bench.trials.running import run_trial
 from tests.cohorts import make_suite, run
 from tests.faults import FORKS
 
@@ -101,7 +102,7 @@ def test_a_store_larger_than_the_memory_cap(measure, tmp_path, megabytes):
 
 
 def one_trial(trial):
-    record, _ = trial.run(torch.device("cpu"))
+    record, _ = run_trial(trial, torch.device("cpu"))
     assert record.ok
 
 
@@ -123,10 +124,10 @@ def large_bags(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("pooler", milzoo.list_poolers())
-def test_one_large_bag(measure, large_bags, pooler):
+def test_one_large_bag(measure, large_bags, tmp_path, pooler):
     entrant = Entrant.parse(pooler)
     assert large_bags.obstacle(entrant) is None
-    measure(one_trial, large_bags.trial(entrant, large_bags.splits[0]))
+    measure(one_trial, large_bags.trial(entrant, large_bags.splits[0], tmp_path))
 
 
 POOLERS = ["mean", "max", "lse", "attention", "gated-attention"]
@@ -144,19 +145,22 @@ def from_records_to_report(out, records):
 def test_many_records(measure, tmp_path, records):
     """Each pooler is trained once. Its other records are that one with made-up predictions."""
     experiment = Experiment.prepare(study(records), bench.LocalExecutor(0, "cpu"), tmp_path)
+    folder = tmp_path / "runs" / "bags"
     cohort, random = experiment.cohort, np.random.default_rng(0)
     for entrant in map(Entrant.parse, POOLERS):
-        real, weights = experiment.trial(entrant, experiment.splits[0]).run(torch.device("cpu"))
+        real, weights = run_trial(
+            experiment.trial(entrant, experiment.splits[0], folder), torch.device("cpu")
+        )
         for split in experiment.splits:
             labels = cohort.labels[split.test]
             probabilities = random.dirichlet([2, 2], len(labels))
             made_up = {"repeat": split.repeat, "fold": split.fold, "seed": split.seed}
             made_up |= {
-                "key": experiment.trial(entrant, split).key,
+                "key": experiment.trial(entrant, split, folder).key,
                 "bags": [cohort.bags[bag] for bag in split.test],
                 "labels": labels.tolist(),
-                "probabilities": probabilities,
-                "test": metrics.bag_scores(labels, probabilities, False),
+                "predictions": probabilities,
+                "test": cohort.task.scores(labels, probabilities),
             }
-            experiment.records.write(real.model_copy(update=made_up), weights)
+            Records(folder).write(real.model_copy(update=made_up), weights)
     measure(from_records_to_report, tmp_path, records)

@@ -1,7 +1,7 @@
 """Scores of class probabilities against labels. NaN stands for a score that is undefined.
 
 With two classes, precision, recall, F1 and AUC are those of class 1. With more, they are means over
-the classes present in the labels, each against the rest.
+the classes, each against the rest.
 """
 
 from collections.abc import Callable
@@ -12,23 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Indices: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
-
-LOWER_IS_BETTER = {"cross_entropy"}
-
-TITLES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "auc": "AUC",
-    "cross_entropy": "Cross-entropy",
-    "kappa": "Quadratic kappa",
-    "instance_auc": "Tile AUC",
-    "froc": "Lesion FROC",
-}
+from milzoo.tasks.base import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -39,11 +23,13 @@ class Predictions:
         labels: (bags,).
         probabilities: (bags, classes). The likeliest class is the predicted one.
         weights: (samples, bags): how often each bag counts.
+        averaged: See `Classification`.
     """
 
     labels: Indices
     probabilities: Floats
     weights: Floats
+    averaged: tuple[int, ...] | None = None
 
     @property
     def classes(self) -> int:
@@ -69,51 +55,60 @@ class Predictions:
         return np.asarray(self.confusion.sum(1))
 
     def macro(self, per_class: Floats) -> Floats:
-        return np.asarray(np.where(self.actual > 0, per_class, 0).sum(1) / (self.actual > 0).sum(1))
+        present = self.actual > 0
+        if self.averaged is None:
+            return np.asarray(np.where(present, per_class, 0).sum(1) / present.sum(1))
+        return self._if_complete(per_class[:, self.averaged].mean(1))
 
     def summarise(self, per_class: Floats) -> Floats:
-        return per_class[:, 1] if self.classes == 2 else self.macro(per_class)
+        return self._if_complete(per_class[:, 1]) if self.classes == 2 else self.macro(per_class)
+
+    def _if_complete(self, scores: Floats) -> Floats:
+        return np.where((self.actual[:, list(self.averaged or ())] > 0).all(1), scores, np.nan)
 
 
-def _accuracy(p: Predictions) -> Floats:
+Compute: TypeAlias = Callable[[Predictions], Floats]
+
+
+def accuracy(p: Predictions) -> Floats:
     return np.asarray(p.hits.sum(1) / p.actual.sum(1))
 
 
-def _precision(p: Predictions) -> Floats:
-    precision = p.hits / p.predicted
+def balanced_accuracy(p: Predictions) -> Floats:
+    return p.macro(p.hits / p.actual)
+
+
+def recall(p: Predictions) -> Floats:
+    return p.summarise(p.hits / p.actual)
+
+
+def f1(p: Predictions) -> Floats:
+    return p.summarise(2 * p.hits / (p.actual + p.predicted))
+
+
+def precision(p: Predictions) -> Floats:
+    share = p.hits / p.predicted
     # Leaving a class that is never predicted out of the mean would reward ignoring it.
-    return p.summarise(precision if p.classes == 2 else np.nan_to_num(precision))
+    return p.summarise(share if p.classes == 2 else np.nan_to_num(share))
 
 
-def _auc(p: Predictions) -> Floats:
+def auc(p: Predictions) -> Floats:
     if p.classes == 2:
         return area_under_roc(p.labels == 1, p.probabilities[:, 1], p.weights)
     columns = enumerate(p.probabilities.T)
     return p.macro(np.stack([area_under_roc(p.labels == c, s, p.weights) for c, s in columns], 1))
 
 
-def _cross_entropy(p: Predictions) -> Floats:
+def cross_entropy(p: Predictions) -> Floats:
     true = p.probabilities[np.arange(len(p.labels)), p.labels]
     return np.asarray(p.weights @ -np.log(true.clip(np.finfo(float).eps)) / p.weights.sum(1))
 
 
-def _kappa(p: Predictions) -> Floats:
+def kappa(p: Predictions) -> Floats:
     grades = np.arange(p.classes)
     cost = (grades[:, None] - grades) ** 2
     by_chance = ((p.actual @ cost) * p.predicted).sum(1) / p.actual.sum(1)
     return np.asarray(1 - (p.confusion * cost).sum((1, 2)) / by_chance)
-
-
-BAG_METRICS: dict[str, Callable[[Predictions], Floats]] = {
-    "accuracy": _accuracy,
-    "balanced_accuracy": lambda p: p.macro(p.hits / p.actual),
-    "precision": _precision,
-    "recall": lambda p: p.summarise(p.hits / p.actual),
-    "f1": lambda p: p.summarise(2 * p.hits / (p.actual + p.predicted)),
-    "auc": _auc,
-    "cross_entropy": _cross_entropy,
-    "kappa": _kappa,
-}
 
 
 def area_under_roc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
@@ -128,25 +123,6 @@ def area_under_roc(positive: NDArray[np.bool_], scores: Floats, weights: Floats)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def weighted(metric: str, labels: Indices, probabilities: Floats, weights: Floats) -> Floats:
-    """One metric under each row of `weights`."""
-    return BAG_METRICS[metric](Predictions(labels, probabilities, weights))
-
-
-def score(metric: str, labels: Indices, probabilities: Floats) -> float:
-    return float(weighted(metric, labels, probabilities, np.ones((1, len(labels))))[0])
-
-
-def applicable(ordered: bool) -> list[str]:
-    """The bag metrics of a cohort. Kappa needs classes that are ordered."""
-    return [metric for metric in BAG_METRICS if ordered or metric != "kappa"]
-
-
-def bag_scores(labels: Indices, probabilities: Floats, ordered: bool) -> dict[str, float]:
-    return {metric: score(metric, labels, probabilities) for metric in applicable(ordered)}
-
-
-@np.errstate(divide="ignore", invalid="ignore")
 def instance_auc(labels: NDArray[np.int16], scores: Floats) -> float:
     """The AUC of tile scores over the tiles whose label is not -1.
 
@@ -155,13 +131,7 @@ def instance_auc(labels: NDArray[np.int16], scores: Floats) -> float:
     scores, labels = scores[labels >= 0], labels[labels >= 0]
     if not len(labels):
         return np.nan
+    once = np.ones((1, len(labels)))
     if scores.ndim == 2:
-        return score("auc", labels.astype(np.int64), scores)
-    return float(area_under_roc(labels > 0, scores, np.ones((1, len(labels))))[0])
-
-
-def as_loss(metric: str, value: float) -> float:
-    """`value` on a scale where lower is better and undefined is worst."""
-    if np.isnan(value):
-        return np.inf
-    return value if metric in LOWER_IS_BETTER else -value
+        return float(auc(Predictions(labels.astype(np.int64), scores, once))[0])
+    return float(area_under_roc(labels > 0, scores, once)[0])

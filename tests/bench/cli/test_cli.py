@@ -62,7 +62,7 @@ def bench(command):
         (f"run {OWN} --set train.epochs", "KEY=VALUE"),
         (f"run {OWN} --set metric=kappa", "Unknown metric 'kappa'"),
         (f"run {OWN} --set model.width=12 --poolers mean transmil", "8 heads do not divide"),
-        (f"run {OWN} --device cuda:99", "no device 'cuda:99'"),
+        ("run --suite demo --device cuda:99", "no device 'cuda:99'"),
         (f"run {OWN} --name ../up", "may hold letters"),
         (f"run {OWN} --plugin gone.py", "gone.py does not exist"),
         (f"run {OWN} --plugin leaky.py", "leaks between the bags"),

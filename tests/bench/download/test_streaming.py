@@ -11,7 +11,8 @@ import pytest
 from bench.cli import main
 from bench.download import streaming
 from bench.protocol.suite import Suite
-from milzoo.cohorts import Workspace, tcga
+from milzoo.cohorts import tcga
+from milzoo.data.workspace import Workspace
 from milzoo.slides.prepare import Outcome
 from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
 
@@ -84,7 +85,7 @@ def test_features_are_those_of_prepare_and_the_suite_takes_them(embed, home, dat
         ):
             np.testing.assert_array_equal(ours["features"], plain["features"])
     cohort = Suite.load(home / "lung.toml", data).cohort(Workspace(tmp_path / "cache"))
-    labels = [cohort.classes[label] for label in cohort.labels]
+    labels = [cohort.task.classes[label] for label in cohort.labels]
     assert dict(zip(cohort.bags, labels, strict=True)) == PROJECTS
 
 

@@ -62,17 +62,17 @@ def test_the_memory_limit_is_the_container_s_or_the_job_s(
 def test_a_trial_that_another_command_holds_is_left_to_it(tmp_path, performed):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
     with records.lock(trial.key):
-        assert not perform_once(trial, records, CPU, wait=False)
+        assert not perform_once(trial, CPU, wait=False)
     assert not performed
     for _ in range(2):
-        assert perform_once(trial, records, CPU, wait=False)
+        assert perform_once(trial, CPU, wait=False)
     assert performed == ["mean"]
 
 
 def test_giving_up_does_not_replace_another_command_s_result(tmp_path):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
-    perform_once(trial, records, CPU, wait=True)
-    give_up(trial, records, "its worker died")
+    perform_once(trial, CPU, wait=True)
+    give_up(trial, "its worker died")
     assert records.read(trial.key).ok
 
 
@@ -87,5 +87,5 @@ def test_a_trial_that_a_worker_cannot_load_is_recorded_with_the_cause(tmp_path):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
     trial = replace(trial, cohort=replace(trial.cohort, notes=(Unreadable(),)))
     with LocalExecutor(1, "cpu") as executor:
-        assert list(executor.perform([trial], records)) == [trial]
+        assert list(executor.perform([trial], tmp_path)) == [trial]
     assert "no-such-plugin.py" in records.read(trial.key).error

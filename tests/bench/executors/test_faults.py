@@ -56,7 +56,7 @@ def test_a_run_killed_at_twenty_random_moments_ends_as_an_undisturbed_one(projec
     poolers = ("--poolers", "unruly", "attention", "flow-mil")
     assert project.run("calm", *poolers, *LOCAL, 0, folds=3) == 0
     expected = project.results("calm")
-    assert len(expected) == 4 + 9
+    assert len(expected) == 5 + 9
     dice, kills, lives = random.Random(7), 0, 0
     while kills < 20:
         out = f"life-{lives}"

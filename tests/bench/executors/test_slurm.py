@@ -35,7 +35,7 @@ def node(tmp_path_factory):
         pytest.skip("SLURM's daemons are not installed")
     if subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"]).returncode:
         pytest.skip("only root can make the namespaces for a cluster")
-    folder, script = tmp_path_factory.mktemp("slurm"), Path(__file__).parents[1] / "slurm.sh"
+    folder, script = tmp_path_factory.mktemp("slurm"), Path(__file__).parents[2] / "slurm.sh"
     # The cluster ends with `cat`, so with this process at the latest.
     with subprocess.Popen(
         [script, folder, "sh", "-c", "echo ready; exec cat"],

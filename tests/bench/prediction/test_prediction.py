@@ -41,7 +41,8 @@ def test_tile_scores_stand_beside_the_files_own_coordinates(tmp_path, trained, c
     assert list(tiles) == ["x", "y", "score", "attention", "prototype"]
     np.testing.assert_array_equal(tiles[["x", "y"]], slides[3].pixels())
     assert len(pd.read_csv(tmp_path / "new/predictions.csv")) == 32
-    assert "The run trained on 32 slides" in caplog.text
+    trained_on = len(trained[1].splits.query("fold == 0 and part != 'test'"))
+    assert f"The run trained on {trained_on} slides" in caplog.text
 
 
 def test_a_slides_scores_do_not_depend_on_those_beside_it(tmp_path, trained, monkeypatch):

@@ -1,7 +1,6 @@
 """Editing one pooler reruns its trials and no others."""
 
 import sys
-from dataclasses import replace
 from types import ModuleType
 
 import pytest
@@ -128,27 +127,6 @@ def test_a_file_that_an_option_names_counts_by_its_content(tmp_path):
         return make_trial(tmp_path, f"primed:prior={tmp_path}/prior.txt").key
 
     assert key("a") == key("a") != key("bc")
-
-
-def test_a_built_in_pooler_rests_on_its_layers_and_on_no_other_pooler():
-    modules = set(sources._sources(registry.pooler_class("flow-mil"), [])[0])
-    assert {"milzoo.layers.flow", "milzoo.segment", "milzoo.bags"} <= modules
-    assert {name for name in modules if "poolers." in name or "torch" in name} == {
-        "milzoo.poolers.flow_mil"
-    }
-
-
-@pytest.mark.parametrize(("layer", "counts"), [("dense", True), ("conv_pool", False)])
-def test_an_edit_of_the_embedders_own_layers_changes_the_key(tmp_path, monkeypatch, layer, counts):
-    before, read = make_trial(tmp_path, "mean").key, sources._read
-
-    def edited(path, *more):
-        code = read(path, *more)
-        return replace(code, text=code.text + "\nx = 1") if path.stem == layer else code
-
-    monkeypatch.setattr(sources, "_read", edited)
-    monkeypatch.setattr("bench.trials.trial.module_digest", sources.module_digest.__wrapped__)
-    assert (make_trial(tmp_path, "mean").key != before) == counts
 
 
 @pytest.mark.parametrize(

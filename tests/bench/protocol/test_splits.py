@@ -9,6 +9,7 @@ from bench.protocol.settings import Settings
 from bench.protocol.splits import make_splits
 from milzoo import InputError
 from milzoo.data.cohort import Cohort, GivenSplit
+from milzoo.tasks import Classification
 
 
 def cohort(labels, patients=None, sites=None):
@@ -16,7 +17,8 @@ def cohort(labels, patients=None, sites=None):
         return None if values is None else tuple(map(str, values))
 
     bags, classes = text(range(len(labels))), text(range(max(labels) + 1))
-    return Cohort(None, bags, np.array(labels), classes, text(patients), text(sites), len(bags))
+    task, slides = Classification(classes=classes), tuple(zip(bags))
+    return Cohort(None, bags, task, np.array(labels), text(patients), text(sites), slides)
 
 
 def splits_of(cohort, **changes):

@@ -5,14 +5,14 @@ import pandas as pd
 
 from bench.leaderboard.board import Board, BoardInfo, CohortInfo, Design, Row, Sweep, tidy
 from bench.leaderboard.documents import sweep_file
-from bench.leaderboard.entries import _line
+from bench.leaderboard.entries import trial_line
 from bench.leaderboard.summary import mean_and_std, summarise
 from bench.output import markup
 from bench.protocol.settings import Settings
 from bench.report.page import write_report
 from bench.trials.records import Epoch, Record, Records, TileMap
 from milzoo.files import write_file
-from milzoo.tasks.classification import metrics
+from milzoo.tasks import Classification
 
 HOSTILE_CLASS = "<img src=x onerror=f()>"
 HOSTILE_POOLER = "_a:$\\x$,</svg><i>&amp;"
@@ -22,6 +22,7 @@ def make_board(out, poolers=("mean",), classes=("no", "yes"), folds=3, tiles=0, 
     """Later poolers score higher. `failed` holds (pooler, fold) pairs."""
     random, lines = np.random.default_rng(0), []
     labels = np.arange(12 * len(classes)) % len(classes)
+    task = Classification(classes=tuple(classes))
     records = Records(out / "runs" / "toy")
     for rank, pooler in enumerate(poolers):
         for fold in range(folds):
@@ -29,14 +30,15 @@ def make_board(out, poolers=("mean",), classes=("no", "yes"), folds=3, tiles=0, 
             if (pooler, fold) in failed:
                 results = {"status": "failed", "error": "MemoryError: <full>"}
             else:
-                results = _results(random, labels, 1 + 2 * rank / len(poolers), rank)
+                results = _results(random, task, labels, 1 + 2 * rank / len(poolers), rank)
                 results["maps"] = _maps(random, classes, tiles) if tiles and not fold else []
             record = record.model_copy(update=results)
             records.write(record)
-            lines.append(_line(pooler, record, {}))
+            lines.append(trial_line(pooler, record, task, {}))
     cohort = CohortInfo(
         **dict.fromkeys(["slides", "bags", "patients"], len(labels) * folds),
         classes=dict.fromkeys(classes, 12 * folds),
+        labels=task.describe(np.tile(labels, folds)),
         sites=None,
         encoder=None,
         width=4,
@@ -46,11 +48,12 @@ def make_board(out, poolers=("mean",), classes=("no", "yes"), folds=3, tiles=0, 
     info = BoardInfo(
         name="toy",
         fingerprint="0",
+        task=task,
         description="Made up",
         dataset=None,
         cohort=cohort,
         design=Design(text="Folds", test_sets=[[*range(folds)]], test_ratio=0.25),
-        settings=Settings().flat(),
+        settings=Settings().flat() | {"train.select": "cross_entropy"},
         tune=0,
         metric="auc",
         reference="mean",
@@ -62,15 +65,15 @@ def make_board(out, poolers=("mean",), classes=("no", "yes"), folds=3, tiles=0, 
     return board
 
 
-def _results(random, labels, signal, rank):
+def _results(random, task, labels, signal, rank):
     known = np.eye(labels.max() + 1)[labels]
     odds = np.exp(random.normal(size=known.shape) + signal * known)
     probabilities = odds / odds.sum(1, keepdims=True)
     losses = np.exp(-signal * np.arange(12) / 12) + 0.05 * random.random((2, 12))
     return {
-        "test": metrics.bag_scores(labels, probabilities, ordered=False),
+        "test": task.scores(labels, probabilities),
         "labels": labels.tolist(),
-        "probabilities": probabilities,
+        "predictions": probabilities,
         "history": [
             Epoch(train_loss=train, val_loss=val, val_score=val, seconds=1.5**rank / 20)
             for train, val in losses.T

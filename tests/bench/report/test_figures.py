@@ -40,7 +40,7 @@ def test_the_area_under_a_drawn_curve_is_sklearns_auc(tmp_path, classes):
     (ax,) = plots_of(curves.roc_curves(board, gather(board, summarise(board))))
     for line, rank in zip(ax.lines[:2], [1, 0], strict=True):
         aucs = [
-            roc_auc_score(np.array(r.labels) == c, r.probabilities[:, c])
+            roc_auc_score(np.array(r.labels) == c, r.predictions[:, c])
             for r in records_of(board, rank)
             for c in ([1] if len(classes) == 2 else range(4))
         ]
@@ -56,7 +56,7 @@ def test_tied_scores_give_the_diagonal_whatever_their_order():
 def test_rows_of_a_confusion_matrix_are_the_true_classes(tmp_path):
     board = make_board(tmp_path, classes="abc")
     labels = np.concatenate([r.labels for r in records_of(board, 0)])
-    guesses = np.concatenate([r.probabilities.argmax(1) for r in records_of(board, 0)])
+    guesses = np.concatenate([r.predictions.argmax(1) for r in records_of(board, 0)])
     chart = confusion_matrices(board, gather(board, summarise(board)))
     cells = [text for text in chart.sheet.paper.texts if text.get_text().isdigit()]
     cells.sort(key=lambda text: text.get_position()[::-1])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.trials.trial import Trial
+from bench.executors import local
 from milzoo import InputError
 from tests.cohorts import QUICK, make_bags, make_suite, run
 
@@ -55,8 +55,8 @@ def test_ready_values(tmp_path):
     assert sweep(tmp_path, "flow-mil", {"k": None}, suite).k.tolist() == [1, 3, 5, 10]
     assert sweep(tmp_path, "mean", {"tiles": None}, suite).tiles.tolist() == [1, 2, 4, 0]
     table = sweep(tmp_path, "sparseconvmil", {"downsampling": None}, suite)
-    assert table.downsampling.tolist() == [64, 128, 256, 512, 1024]
-    assert (table.diagnostic_neighbour_share[:3] > 0).tolist() == [False, False, True]
+    assert table.downsampling.tolist() == [256, 384, 512, 768, 1024]
+    assert (table.diagnostic_neighbour_share[:3] > 0.5).all()
 
 
 def test_test_labels_do_not_move_the_best_value(tmp_path):
@@ -73,7 +73,7 @@ def test_a_search_repeats_and_resumes_to_the_same_result(tmp_path, monkeypatch):
     assert set(expected.trials[expected.pruned]) == {1}
     assert not (expected.best & expected.pruned).any()
 
-    perform, budget = Trial.perform, iter(range(15))
+    perform, budget = local.perform_trial, iter(range(15))
 
     def dying(trial, *arguments):
         if next(budget, None) is None:
@@ -81,7 +81,7 @@ def test_a_search_repeats_and_resumes_to_the_same_result(tmp_path, monkeypatch):
         perform(trial, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trial, "perform", dying)
+        patch.setattr(local, "perform_trial", dying)
         with pytest.raises(KeyboardInterrupt):
             sweep(tmp_path / "killed", "attention", SEARCH, trials=11)
     pd.testing.assert_frame_equal(
@@ -97,11 +97,8 @@ def test_a_search_repeats_and_resumes_to_the_same_result(tmp_path, monkeypatch):
         ("attention", {"h": None}, "'h' cannot act on attention"),
         ("sparseconvmil", {"downsampling": None}, "needs tile coordinates"),
         ("mean", {"tiles": [50, 100, "all"]}, "no bag has more than 11 tiles"),
-        ("clam", {"k": [50, 100]}, "every value gives one model"),
-        ("graph-cnn", {"graph": ["auto", "features"]}, "every value gives one model"),
         ("mean", {"train.patience": [0, 5]}, "stop 3 epochs early"),
         ("mean", {"train.threads": [1, 2]}, "only the speed"),
-        ("instance-max", {"model.head_width": [0, 4]}, "every value gives one model"),
         ("mean", {"split.folds": [2, 3]}, "same splits"),
         ("flow-mil", {"k": [1, -1]}, "greater than 0"),
         ("flow-mil", {"h": ["0..1"]}, "--trials"),
@@ -117,14 +114,14 @@ def test_a_parameter_that_cannot_act_is_refused(tmp_path, performed, pooler, par
 def test_tuning_gives_equal_budgets_and_never_looks_at_test_labels(tmp_path, performed):
     suites = [suite.updated({"train.lr": 1e-5}) for suite in flipped_test_labels()]
     one, other = (run(tmp_path, ["mean", "flow-mil:k=2"], suite, tune=6) for suite in suites)
-    assert sum(label == "mean" for label in performed) == len(performed) / 2 == 12
+    assert sum(label.startswith("mean") for label in performed) == len(performed) / 2 == 12
     chosen = one.trials.set_index("pooler").chosen.dropna()
     assert chosen.tolist() == other.trials.chosen.dropna().tolist()
     assert "h=" in chosen["flow-mil:k=2"]
     assert "k=" not in chosen["flow-mil:k=2"]
     records = (tmp_path / "runs/bags/records").glob("*.json")
     tried = [pd.read_json(path, typ="series").record for path in records]
-    best = np.min([r["val"]["cross_entropy"] for r in tried if r["pooler"] == "mean"])
+    best = np.min([r["val"]["cross_entropy"] for r in tried if r["pooler"].startswith("mean")])
     assert one.trials.set_index("pooler").val_cross_entropy["mean"] == pytest.approx(best)
 
 

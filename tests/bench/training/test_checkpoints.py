@@ -6,6 +6,7 @@ import torch
 import milzoo
 from bench.training import checkpoints
 from bench.training.loop import Trainer
+from bench.trials.running import run_trial
 from tests.cohorts import make_suite, make_trial
 
 CPU = torch.device("cpu")
@@ -37,11 +38,11 @@ def interrupt(trial, file, after):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
-            trial.run(CPU, file)
+            run_trial(trial, CPU, file)
 
 
 def outcome(trial, file=None):
-    record, weights = trial.run(CPU, file)
+    record, weights = run_trial(trial, CPU, file)
     timings = {"tiles_per_second": True, "history": {"__all__": {"seconds"}}}
     return record.model_dump_json(exclude=timings), weights
 
@@ -87,5 +88,5 @@ def test_no_room_for_a_checkpoint_does_not_stop_training(tmp_path, epochs, monke
 
 def test_a_short_trial_writes_no_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints.time, "monotonic", lambda: 0.0)
-    make_trial(tmp_path, "mean").run(CPU, tmp_path / "checkpoint")
+    run_trial(make_trial(tmp_path, "mean"), CPU, tmp_path / "checkpoint")
     assert not (tmp_path / "checkpoint").exists()

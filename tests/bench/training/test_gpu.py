@@ -8,6 +8,7 @@ import torch
 import bench
 import milzoo
 from bench.training import batches, checkpoints
+from bench.trials.running import run_trial
 from milzoo import testing
 from tests.cohorts import make_suite, make_trial
 
@@ -41,7 +42,7 @@ def test_outputs_and_gradients_equal_the_cpus(spec):
 def test_a_trial_repeats_bit_for_bit(tmp_path, spec, precision):
     changes = {"train.precision": precision, "train.epochs": 2, "train.batch_size": 5}
     trial = make_trial(tmp_path, spec, make_suite(coords=True).updated(changes), "cuda")
-    (first, weights), (_, again) = trial.run(GPU), trial.run(GPU)
+    (first, weights), (_, again) = run_trial(trial, GPU), run_trial(trial, GPU)
     assert weights == again
     assert first.environment["device"] == "cuda"
 
@@ -49,9 +50,9 @@ def test_a_trial_repeats_bit_for_bit(tmp_path, spec, precision):
 def test_prefetched_features_give_what_resident_ones_do(tmp_path, monkeypatch):
     trial = make_trial(tmp_path, "attention", device="cuda")
     assert batches._resident(trial.cohort.store.folder, GPU).is_cuda
-    _, resident = trial.run(GPU)
+    _, resident = run_trial(trial, GPU)
     monkeypatch.setattr(batches, "_resident", lambda *_: None)
-    assert trial.run(GPU)[1] == resident
+    assert run_trial(trial, GPU)[1] == resident
 
 
 def test_a_checkpoint_resumes_to_the_same_weights(tmp_path, monkeypatch):

@@ -10,14 +10,15 @@ from torch import nn
 
 import bench
 from bench.training import batches, loop
-from milzoo.cohorts import Workspace
+from bench.trials.running import run_trial
+from milzoo.data.workspace import Workspace
 from tests.cohorts import QUICK, make_bags, make_suite, make_trial, run
 
 CPU = torch.device("cpu")
 
 
 def results(trial):
-    record, weights = trial.run(CPU)
+    record, weights = run_trial(trial, CPU)
     return record, safetensors.torch.load(weights)
 
 
@@ -55,7 +56,7 @@ def test_training_equals_a_plain_loop_over_single_bags(tmp_path):
             optimiser.step()
         epochs.append((loss(split.val).item(), logits(split.test).softmax(1).tolist()))
     assert [e.val_loss for e in record.history] == pytest.approx([e[0] for e in epochs], abs=1e-4)
-    np.testing.assert_allclose(record.probabilities, min(epochs)[1], atol=1e-4)
+    np.testing.assert_allclose(record.predictions, min(epochs)[1], atol=1e-4)
 
 
 def test_golden_result(tmp_path):
@@ -104,7 +105,7 @@ def test_a_batch_in_several_passes_trains_as_in_one(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "Draw", lambda *d, made=batches.Draw: passes.append(d) or made(*d))
     divided, _ = results(trial)
     assert max(sum(map(len, rows)) for _, rows, *_ in passes) <= 20
-    np.testing.assert_allclose(divided.probabilities, whole.probabilities, atol=1e-4)
+    np.testing.assert_allclose(divided.predictions, whole.predictions, atol=1e-4)
 
 
 def test_every_pooler_sees_the_same_tiles_and_the_same_dropout(tmp_path):
@@ -117,7 +118,7 @@ def test_every_pooler_sees_the_same_tiles_and_the_same_dropout(tmp_path):
                 seen.append((inputs[0].tolist(), module.generator.get_state().sum().item()))
 
         with nn.modules.module.register_module_forward_hook(note):
-            trial.run(CPU)
+            run_trial(trial, CPU)
         return seen
 
     assert first_epoch("mean") == first_epoch("sparseconvmil") != []
@@ -137,13 +138,13 @@ def test_bf16_stays_close_to_fp32(tmp_path):
         )[0]
         for p in ("fp32", "bf16")
     )
-    assert 0 < np.abs(fp32.probabilities - bf16.probabilities).max() < 0.05
+    assert 0 < np.abs(fp32.predictions - bf16.predictions).max() < 0.05
 
 
 @pytest.mark.usefixtures("no_report")
 def test_shuffled_labels_give_chance_on_real_features(tmp_path, real_data):
     suite = bench.Suite.load("tcga-nsclc", real_data("tcga-nsclc"))
-    cohort = suite.cohort(Workspace(tmp_path / "stores"))
+    cohort = suite.cohorts(Workspace(tmp_path / "stores"))[""]
     patient = np.unique(cohort.patients, return_inverse=True)[1]
     # One made-up label for each patient, which a leak between parts would let a model recall.
     noise = replace(

@@ -4,7 +4,7 @@ from scipy.io import savemat
 from scipy.sparse import csc_matrix
 
 import bench
-from milzoo.cohorts import Workspace
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError
 from tests.paper_sets import musk_bags, write_uci
 
@@ -37,8 +37,11 @@ def test_sparse_matlab_files_are_read_and_give_no_tile_labels(tmp_path):
     cohort = load("fox", tmp_path)
     assert cohort.store.features.tolist() == [[0, 1.5], [2, 0], [3, 0], [0, 4]]
     assert cohort.store.sizes.tolist() == [2, 1, 1]
-    assert [cohort.classes[label] for label in cohort.labels] == ["positive", *["negative"] * 2]
-    assert (cohort.negative_class, cohort.store.tile_labels) == (0, None)
+    assert [cohort.task.classes[label] for label in cohort.labels] == [
+        "positive",
+        *["negative"] * 2,
+    ]
+    assert (cohort.task.negative_class, cohort.store.tile_labels) == (0, None)
 
 
 @pytest.mark.parametrize(

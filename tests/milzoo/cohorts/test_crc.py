@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 import bench
 import milzoo
 from bench.protocol.splits import make_splits
-from milzoo.cohorts import Workspace, crc
+from milzoo.cohorts import crc
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError
 from tests.paper_sets import HEIGHT, WIDTH, write_crc, write_image
 
@@ -36,7 +37,11 @@ def test_patches_surround_the_nuclei_and_slide_inside_at_the_border(image, tmp_p
     )
     np.testing.assert_allclose(cohort.store.coords[:3], [[-1, 0], [39.7, 19.2], [59, 39]], 1e-6)
     assert cohort.store.tile_labels.tolist() == [0, 1, 0, 0]
-    assert (cohort.labels.tolist(), cohort.negative_class, cohort.store.pitch) == ([1, 0], 0, None)
+    assert (cohort.labels.tolist(), cohort.task.negative_class, cohort.store.pitch) == (
+        [1, 0],
+        0,
+        None,
+    )
     assert "holds 2 images" in cohort.notes[0]
 
 

@@ -3,7 +3,8 @@ import pytest
 from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits
 
-from milzoo.cohorts import Workspace, digits
+from milzoo.cohorts import digits
+from milzoo.data.workspace import Workspace
 
 
 @pytest.mark.parametrize("task", ["witness", "context"])

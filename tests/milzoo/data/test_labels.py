@@ -86,10 +86,13 @@ def test_barcodes_give_patients_and_sites(header, load, table, slides):
 
 def test_normal_tissue_goes_only_on_request(load, slides, tmp_path):
     as_tcga(slides)
-    assert load().slides == 12
+    assert len(load().bags) == 12
     (tmp_path / "features" / f"{slides[0].id}.npz").unlink()
     cohort = load(tumour_only=True)
-    assert (cohort.slides, cohort.notes) == (11, ("Left out 1 slide of normal tissue.",))
+    assert (sum(map(len, cohort.slides)), cohort.notes) == (
+        11,
+        ("Left out 1 slide of normal tissue.",),
+    )
 
 
 def test_one_patient_under_two_names_is_refused(refusal, slides):
@@ -100,7 +103,7 @@ def test_one_patient_under_two_names_is_refused(refusal, slides):
 def test_a_patients_slides_make_one_bag(load, refusal, slides):
     cohort = load(bag="patient")
     assert cohort.bags == cohort.patients == tuple(f"p0{number}" for number in range(6))
-    assert (cohort.slides, cohort.labels.tolist()) == (12, [0, 1] * 3)
+    assert (sum(map(len, cohort.slides)), cohort.labels.tolist()) == (12, [0, 1] * 3)
     assert cohort.store.slides[: cohort.store.sizes[0]].tolist() == [0] * 11 + [1] * 14
     np.testing.assert_array_equal(cohort.store.coords, load().store.coords)
     slides[0].label = "tumour"
@@ -131,9 +134,9 @@ def test_class_order(labels, options, classes, load, slides):
     for number, slide in enumerate(slides):
         slide.label = labels[number % len(labels)]
     cohort = load(**options)
-    assert cohort.classes == classes
-    assert cohort.negative_class == (0 if "negative_class" in options else None)
-    assert cohort.classes[cohort.labels[0]] == labels[0]
+    assert cohort.task.classes == classes
+    assert cohort.task.negative_class == (0 if "negative_class" in options else None)
+    assert cohort.task.classes[cohort.labels[0]] == labels[0]
 
 
 @pytest.mark.parametrize(
@@ -161,5 +164,5 @@ def test_grades_are_ordered_unasked(load, slides, tmp_path):
     labels = formats.write_labels(
         tmp_path / "g.csv", slides, isup_grade=[0, 1, 2] * 4, k=[0, 1, 2] * 4
     )
-    assert load(labels=labels, label_column="isup_grade").ordered
-    assert not load(labels=labels, label_column="k").ordered
+    assert load(labels=labels, label_column="isup_grade").task.ordered
+    assert not load(labels=labels, label_column="k").task.ordered

@@ -78,7 +78,7 @@ def test_arrays_are_checked_and_stored_as_files_are(load, slides, tmp_path):
         negative_class=0,
     )
     assert cohort.store.digest == load().store.digest
-    assert (cohort.classes, cohort.negative_class) == (("0", "1"), 0)
+    assert (cohort.task.classes, cohort.task.negative_class) == (("0", "1"), 0)
     assert cohort.labels.tolist() == [0, 0, 1, 1] * 3
     assert cohort.splits[0].test.tolist() == [8, 9, 10, 11]
 
@@ -118,7 +118,11 @@ def test_unlabelled_slides_come_at_the_models_pitch(slides, tmp_path):
 def test_real_pan_cancer_cohort(load, real_data):
     root = real_data("tcga32")
     cohort = load(features=root / "features", labels=root / "labels.csv", tumour_only=True)
-    assert (cohort.slides, len(set(cohort.patients)), len(cohort.classes)) == (1881, 1697, 29)
+    assert (sum(map(len, cohort.slides)), len(set(cohort.patients)), len(cohort.task.classes)) == (
+        1881,
+        1697,
+        29,
+    )
     assert (cohort.store.width, cohort.store.features.dtype) == (192, np.float16)
 
 
@@ -131,7 +135,7 @@ def test_real_clam_splits_share_patients(load, refusal, real_data):
     }
     assert "patients in both train and test: TCGA-33-4533" in refusal(**source)
     cohort = load(**source, drop=True)
-    assert (cohort.slides, len(set(cohort.patients))) == (1008, 911)
+    assert (sum(map(len, cohort.slides)), len(set(cohort.patients))) == (1008, 911)
     assert [len(split.test) for split in cohort.splits] == [90, 89, 87, 91, 89, 89, 91, 89, 90, 89]
     assert "43 ids with no slide" in cohort.notes[0]
     for split in cohort.splits:

@@ -22,4 +22,4 @@ def test_dense_is_linear_relu_dropout_forward_and_backward(rate):
 def test_a_constant_column_is_centred_and_not_blown_up():
     scale = Standardise(2)
     scale.fit(torch.tensor([1.0, 5.0]), torch.tensor([2.0, 0.0]))
-    assert scale(torch.tensor([[5.0, 6.0]]).half()).tolist() == [[2.0, 1.0]]
+    assert scale(torch.tensor([[5.0, 6.0]]).half()).tolist() == [[2.0, 0.5]]

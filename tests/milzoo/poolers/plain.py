@@ -110,7 +110,7 @@ def graph_cnn(pooler, bag):
     after_pooling = pooler.cluster_head(read_out(s.T @ z / n))
     return {
         "embedding": read_out(layer(pooler.embed_clusters, s.T @ a @ s, s.T @ z)),
-        "link": pooler.link_weight * torch.linalg.norm(a - s @ s.T) / n**2,
+        "link": pooler.link_weight * torch.linalg.norm(a - s @ s.T) / n,
         "tile_head": pooler.head_weight * cross_entropy(pooler.tile_head(z.mean(0)), bag.label),
         "cluster_head": pooler.head_weight * cross_entropy(after_pooling, bag.label),
     }

@@ -63,5 +63,5 @@ def test_bags_without_a_grid_are_refused(missing, message):
 
 def test_the_search_space_follows_the_pitch():
     pooler = make_pooler("sparseconvmil")
-    assert pooler.search_space(256) == {"downsampling": [64, 128, 256, 512, 1024]}
+    assert pooler.search_space(256) == {"downsampling": [256, 384, 512, 768, 1024]}
     assert pooler.search_space(None) == {"downsampling": [2, 5, 10, 20]}

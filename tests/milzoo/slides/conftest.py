@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import bench
-from milzoo.cohorts import Workspace
+from milzoo.data.workspace import Workspace
 from milzoo.slides.settings import Preparation
 from tests.slides import ENCODER, write_weights
 

@@ -11,8 +11,8 @@ from PIL import Image
 import bench
 from bench.cli import main
 from bench.protocol.entrants import Entrant
-from milzoo.cohorts import Workspace
 from milzoo.cohorts.camelyon16 import read_reference
+from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError
 from tests.cohorts import run
 from tests.slides import STROMA, TUMOUR, glass, paint, write_asap, write_slide
@@ -59,7 +59,7 @@ def tile_labels(cohort):
 
 def test_parts_and_tile_labels(download, suite_on, workspace):
     cohort = suite_on("camelyon16", download).cohort(workspace)
-    assert (cohort.classes, cohort.negative_class) == (("normal", "tumor"), 0)
+    assert (cohort.task.classes, cohort.task.negative_class) == (("normal", "tumor"), 0)
     assert {cohort.bags[bag] for bag in np.flatnonzero(cohort.labels)} == set(TUMOURS)
     (split,) = cohort.splits
     assert [cohort.bags[bag] for bag in split.test] == [b for b in cohort.bags if "test" in b]

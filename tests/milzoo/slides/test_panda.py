@@ -45,7 +45,7 @@ def test_each_pattern_is_a_task_on_one_store(download, suite_on, workspace):
     cohorts = [suite_on(name, download).cohort(workspace) for name in members("panda")]
     for pattern, cohort in zip("345", cohorts, strict=True):
         assert cohort.bags == tuple(SCORES)
-        assert (cohort.classes, cohort.negative_class) == (("other", f"G{pattern}"), 0)
+        assert (cohort.task.classes, cohort.task.negative_class) == (("other", f"G{pattern}"), 0)
         assert cohort.labels.tolist() == [pattern in score for score in SCORES.values()]
         labels = cohort.store.tile_labels.reshape(-1, 4).tolist()
         assert labels == [

@@ -226,7 +226,8 @@ def test_the_command(tmp_path, weights, capsys):
         (["--slides", str(tmp_path / "out")], "Found no slides"),
         (["--to", str(tmp_path / "new"), "--encoder", "resnet81"], "Cannot load the encoder"),
     ]:
-        assert main([*command, *wrong]) == 2
+        given = zip([*command[1::2], *wrong[::2]], [*command[2::2], *wrong[1::2]], strict=True)
+        assert main(["prepare", *(word for pair in dict(given).items() for word in pair)]) == 2
         assert words in capsys.readouterr().err
 
 

@@ -55,7 +55,8 @@ def download(slides, tmp_path):
 
 def classes(cohort):
     return {
-        bag: cohort.classes[label] for bag, label in zip(cohort.bags, cohort.labels, strict=True)
+        bag: cohort.task.classes[label]
+        for bag, label in zip(cohort.bags, cohort.labels, strict=True)
     }
 
 

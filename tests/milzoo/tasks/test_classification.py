@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
+from milzoo.tasks import Classification
 from milzoo.tasks.classification import metrics
+
+
+def task(classes, **more):
+    return Classification(classes=tuple("abcde"[:classes]), **more)
 
 
 def sample(classes, bags=80):
@@ -35,8 +40,8 @@ def oracle(labels, p):
 @pytest.mark.parametrize("classes", [2, 3, 5])
 def test_metrics_equal_scikit_learns(classes):
     labels, p = sample(classes)
-    assert metrics.bag_scores(labels, p, ordered=True) == pytest.approx(oracle(labels, p))
-    assert "kappa" not in metrics.bag_scores(labels, p, ordered=False)
+    assert task(classes, ordered=True).scores(labels, p) == pytest.approx(oracle(labels, p))
+    assert "kappa" not in task(classes).scores(labels, p)
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -45,13 +50,15 @@ def test_a_weight_is_a_repetition(classes):
     weights = np.random.default_rng(0).integers(3, size=(2, len(labels)))
     for row, counts in enumerate(weights):
         for name, value in oracle(labels.repeat(counts), p.repeat(counts, axis=0)).items():
-            assert metrics.weighted(name, labels, p, weights * 1.0)[row] == pytest.approx(value)
+            assert task(classes).weighted(name, labels, p, weights * 1.0)[row] == pytest.approx(
+                value
+            )
 
 
-def test_an_absent_class_is_left_out_of_the_mean():
+def test_a_class_that_no_test_set_has_is_left_out_of_the_mean():
     labels, p = sample(3)
     labels, p = labels[labels != 1], p[labels != 1]
-    scores = metrics.bag_scores(labels, p, ordered=False)
+    scores = task(3).scored_on(labels).scores(labels, p)
     assert scores["auc"] == pytest.approx(
         np.mean([sk.roc_auc_score(labels == c, p[:, c]) for c in (0, 2)])
     )
@@ -61,7 +68,7 @@ def test_an_absent_class_is_left_out_of_the_mean():
 
 
 def test_an_undefined_metric_is_nan_and_not_zero():
-    scores = metrics.bag_scores(np.array([0, 0]), np.array([[0.9, 0.1], [0.8, 0.2]]), False)
+    scores = task(2).scores(np.array([0, 0]), np.array([[0.9, 0.1], [0.8, 0.2]]))
     assert {name for name, value in scores.items() if np.isnan(value)} == {
         "precision",
         "recall",
@@ -75,3 +82,16 @@ def test_tile_auc_skips_unlabelled_tiles():
     scores = np.array([0.1, 0.7, 9, 0.2, 0.3, -9])
     assert metrics.instance_auc(labels, scores) == 0.75
     assert np.isnan(metrics.instance_auc(labels[[2, 5]], scores[[2, 5]]))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_set_that_lacks_a_class_of_the_others_has_no_mean_over_classes(classes):
+    labels, p = sample(classes)
+    scored, kept = task(classes).scored_on(labels), labels != 1
+    scores = scored.scores(labels[kept], p[kept])
+    assert {name for name, value in scores.items() if not np.isnan(value)} == {
+        "accuracy",
+        "cross_entropy",
+    }
+    assert scored.test_problem(labels[kept]) == "lacks the class 'b'"
+    assert scored.scores(labels, p) == pytest.approx(task(classes).scores(labels, p))

@@ -1,0 +1,124 @@
+"""Several targets, encoders or suites as one job, whose trials share one queue."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench.executors.base import Executor
+from bench.executors.dispatch import records_of
+from bench.experiment import Experiment
+from bench.leaderboard import wording
+from bench.leaderboard.board import BoardInfo
+from bench.leaderboard.description import describe
+from bench.leaderboard.entries import Entries
+from bench.leaderboard.naming import board_name, check_name, with_target
+from bench.leaderboard.run_tables import write_left_out
+from bench.protocol import limits
+from bench.protocol.entrants import Entrant
+from bench.protocol.suite import Suite
+from bench.publish import Result, publish
+from bench.trials.trial import Trial
+
+_READING = ("Data", "Target", "Labels", "Columns", "Features", "Splits")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class BoardJob:
+    """One board's share of a command.
+
+    Attributes:
+        asked: The name that the user gave the board, if any.
+        able: The rows that can run, one for each pooler and encoder.
+        skipped: Why each of the others cannot.
+    """
+
+    experiment: Experiment
+    info: BoardInfo
+    out: Path
+    asked: str | None
+    able: list[Entrant]
+    skipped: dict[Entrant, str]
+
+    @classmethod
+    def prepare(
+        cls,
+        experiment: Experiment,
+        entrants: Sequence[Entrant],
+        plugins: Sequence[str | Path],
+        out: Path,
+        asked: str | None,
+    ) -> BoardJob:
+        """Name the board, say how its cohort was read, and check its rows."""
+        name = board_name(experiment, out, asked)
+        info = describe(experiment, name, bool(asked), [*map(str, plugins)])
+        _log_reading(info, write_left_out(experiment.cohort, out / "runs" / name))
+        rows = [replace(e, features=features) for features in experiment.cohorts for e in entrants]
+        limits.check_trials(len(experiment.splits) * len(rows) * max(experiment.tune, 1))
+        skipped = {row: reason for row in rows if (reason := experiment.obstacle(row))}
+        return cls(experiment, info, out, asked, [r for r in rows if r not in skipped], skipped)
+
+    @property
+    def run_folder(self) -> Path:
+        return self.out / "runs" / self.info.name
+
+    def trials(self) -> list[Trial]:
+        experiment, folder = self.experiment, self.run_folder
+        return [
+            experiment.trial(e, split, folder) for split in experiment.splits for e in self.able
+        ]
+
+    def publish(self, entries: Entries) -> Result:
+        return publish(self.experiment, self.info, entries, self.out, self.asked)
+
+
+def boards_of(suites: Sequence[Suite], name: str | None) -> dict[str, tuple[Suite, str | None]]:
+    """For each board of a study, under its title: its suite, and the name that it must have.
+
+    A target's board is named after the study or the suite, and the target.
+    """
+    boards: dict[str, tuple[Suite, str | None]] = {}
+    for suite in suites:
+        stem = name if name and len(suites) == 1 else suite.name
+        check_name(stem, asked=False)
+        targets = suite.targets()
+        for target, each in targets.items():
+            own = with_target(stem, target)
+            title = target if len(suites) == 1 else own
+            boards[title] = replace(each, name=own), own if stem == name else None
+        if not targets:
+            title = suite.name + f" ({len(boards) + 1})" * (suite.name in boards)
+            boards[title] = suite, None
+    return boards
+
+
+def run_boards(jobs: Sequence[BoardJob], executor: Executor, folder: Path) -> list[Result]:
+    """Run all that is missing, and write each board. `folder` keeps any files of the jobs."""
+    # A search chooses each round from the last, so it has a queue of its own.
+    trials = [[] if job.experiment.tune else job.trials() for job in jobs]
+    limits.check_trials(sum(map(len, trials)))
+    records = iter(records_of([trial for own in trials for trial in own], executor, folder))
+    results = []
+    for job, own in zip(jobs, trials, strict=True):
+        entries = Entries(skipped=job.skipped)
+        for trial in own:
+            entries.records.setdefault(trial.entrant, []).append(next(records))
+        if job.experiment.tune:
+            from bench.search import candidates, tuning  # Optuna is slow to import.
+
+            runner = candidates.Runner(job.experiment, executor, job.run_folder)
+            tuning.tune(runner, job.able, entries)
+        results.append(job.publish(entries))
+    return results
+
+
+def _log_reading(info: BoardInfo, left_out: Path | None) -> None:
+    facts = wording.facts(info)
+    lines = [f"{title}: {facts[title]}." for title in _READING if title in facts]
+    lines += [*info.cohort.notes, *info.cohort.problems]
+    lines += [f"Each slide that was left out is listed in {left_out}."] if left_out else []
+    log.info("%s\n%s", info.name, "\n".join(f"  {line}" for line in lines))

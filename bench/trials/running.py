@@ -1,0 +1,115 @@
+"""Training and testing a trial's model."""
+
+import traceback
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from bench.protocol.models import build_model
+from bench.protocol.sources import is_importable, plugin_digest
+from bench.training import hardware
+from bench.training.batches import Loader
+from bench.training.inference import Inference
+from bench.training.loop import RandomSource, Trainer, clock
+from bench.trials.identity import pooler_identity, shared_identity
+from bench.trials.records import Record
+from bench.trials.tile_maps import tile_maps
+from bench.trials.trial import Trial
+from bench.trials.weights import dump_model
+from milzoo.data.cohort import Cohort
+from milzoo.model import Model
+from milzoo.registry import is_built_in
+from milzoo.tasks.base import Indices
+from milzoo.tasks.classification.metrics import instance_auc
+
+current_code: set[str] = set()
+"""The identities that this process is known to have."""
+
+
+def perform_trial(trial: Trial, device: torch.device) -> None:
+    """Run the trial and write its record, whether it succeeds or fails."""
+    records = trial.records
+    try:
+        record, weights = run_trial(trial, device, records.checkpoint_file(trial.key))
+    except Exception as error:
+        records.write(trial.failure(f"{type(error).__name__}: {error}", traceback.format_exc()))
+    else:
+        records.write(record, weights)
+
+
+def run_trial(
+    trial: Trial, device: torch.device, checkpoint: Path | None = None
+) -> tuple[Record, bytes]:
+    """The record and the weights."""
+    cohort, split, entrant, store = trial.cohort, trial.split, trial.entrant, trial.cohort.store
+    task = cohort.task.fit(cohort.labels[split.train])
+    wants_maps = split.repeat == split.fold == 0 and store.coords is not None
+    judges_tiles = store.tile_labels is not None or cohort.tile_metrics is not None
+    with hardware.repeatable(device, trial.settings.train.threads):
+        torch.manual_seed(RandomSource.INITIALISATION.torch_seed(split.seed))
+        model = build_model(entrant, trial.settings.model, store.width, task)
+        _refuse_edited_code(trial, model)
+        shuffle = RandomSource.SHUFFLED_COORDS.numpy(split.seed) if entrant.shuffle_coords else None
+        loader = Loader(store, device, shuffle)
+        trainer = Trainer(model.to(device), task, cohort, loader, trial.settings, split.seed)
+        history = trainer.fit(split.train, split.val, checkpoint)
+        val = trainer.evaluate(split.val).logits
+        start = clock(device)
+        test = trainer.evaluate(split.test, wants_maps or judges_tiles)
+        seconds = clock(device) - start
+        if not np.isfinite(test.logits).all():
+            raise FloatingPointError("the model gives NaN on a test bag")
+        weights = dump_model(model.cpu(), trial, task)
+    val_labels, labels = cohort.labels[split.val], cohort.labels[split.test]
+    predictions = task.predict(test.logits)
+    record = trial.record(
+        val=task.scores(val_labels, task.predict(val))
+        | {task.loss_name: task.mean_loss(val, val_labels)},
+        test=task.scores(labels, predictions) | _tile_metrics(cohort, split.test, test),
+        diagnostics=test.diagnostics,
+        history=history,
+        best_epoch=trainer.best_epoch(history),
+        parameters=_count(model.pooler),
+        head_parameters=_count(model.head),
+        tiles_per_second=test.tiles / seconds if seconds else None,
+        bags=[cohort.bags[bag] for bag in split.test],
+        labels=labels.tolist(),
+        predictions=predictions,
+        maps=list(tile_maps(cohort, split.test, test)) if wants_maps else [],
+    )
+    return record, weights
+
+
+def _refuse_edited_code(trial: Trial, model: Model) -> None:
+    """A worker may start long after its trial's key was made, as on a cluster."""
+    if trial.code in current_code:
+        return
+    entrant, (shared, _, own) = trial.entrant, trial.code.partition("-")
+    if is_built_in(entrant.cls):
+        same = pooler_identity(entrant, model.embedder.out_features, trial.cohort) == own
+    else:  # A plugin may compute in float32, which another machine rounds differently.
+        same = not is_importable(entrant.cls) or (
+            plugin_digest(entrant.cls, entrant.options) == entrant.source
+        )
+    if not same or shared_identity(trial.settings, trial.cohort) != shared:
+        raise RuntimeError(
+            f"the code of '{entrant.name}' was edited after this program imported it; "
+            "start the program again"
+        )
+    current_code.add(trial.code)
+
+
+def _tile_metrics(cohort: Cohort, bags: Indices, test: Inference) -> dict[str, float]:
+    scores: dict[str, float] = {}
+    if test.rows is not None and test.scores is not None:
+        if cohort.store.tile_labels is not None:
+            scores["instance_auc"] = instance_auc(cohort.store.tile_labels[test.rows], test.scores)
+        if cohort.tile_metrics:
+            scores |= cohort.tile_metrics(bags, test.rows, test.scores)
+    return scores
+
+
+def _count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
