@@ -30,6 +30,7 @@ from milzoo.data.cohort import Cohort
 from milzoo.model import Model
 from milzoo.options import parse_spec
 from milzoo.pooler import NeedsClassesError, Pooler
+from milzoo.tasks import Task
 
 _SIZES = (3, 17, 60)
 _LENGTH = 12
@@ -143,13 +144,22 @@ def _train(model: Model, bags: Bags, cohort: Cohort) -> list[Tensor]:
                 parameter.sub_(0.1 * gradient / (size + 1))
             model.pooler.after_step()
         seen += [*losses, size]
-    features = bags.features.clone().requires_grad_()
-    logits, pooled, _ = model.eval()(bags.with_features(features))
-    # A pooler with no weights of its own shows its gradient only here.
-    if model.embedder.takes_pixels or not logits.requires_grad:
-        return [*seen, logits]
-    slopes = torch.autograd.grad(logits.square().sum(), features, allow_unused=True)
-    return [*seen, *(each for each in (logits, pooled.scores, *slopes) if each is not None)]
+    return seen + _evaluate(model, task, bags)
+
+
+def _evaluate(model: Model, task: Task, bags: Bags) -> list[Tensor]:
+    """Of the batch, and of one bag alone, which often takes a path of its own."""
+    features = bags.features.clone().requires_grad_(not model.embedder.takes_pixels)
+    logits, pooled, embedded = model.eval()(bags.with_features(features))
+    seen = [logits, pooled.scores, *model.pooler.diagnostics(pooled, embedded).values()]
+    if features.requires_grad:  # A pooler with no weights of its own shows its gradient only here.
+        seen += torch.autograd.grad(logits.square().sum(), features, allow_unused=True)
+    with torch.no_grad():
+        seen += [
+            model(list(bags)[1])[0],
+            torch.from_numpy(task.predict(logits.numpy(force=True)))[:, 0],
+        ]
+    return [tensor for tensor in seen if tensor is not None]
 
 
 def _optimise(name: str) -> list[Tensor]:
