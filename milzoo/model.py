@@ -24,10 +24,17 @@ class Model(nn.Module):
         hidden = [nn.Linear(pooler.out_features, head_width), nn.ReLU()] if head_width else []
         output = nn.Linear(head_width or pooler.out_features, pooler.num_classes)
         self.head = nn.Sequential(*hidden, output)
+        self._head_is_used = True
+
+    @property
+    def head_parameters(self) -> int:
+        """The size of the head, or 0 if the last batch bypassed it."""
+        return sum(p.numel() for p in self.head.parameters()) if self._head_is_used else 0
 
     def forward(self, bags: Bags) -> tuple[Tensor, Pooled, Bags]:
         """The (bags, outputs) logits, the pooler's output, and the embedded bags that it saw."""
         embedded = bags.with_features(self.embedder(bags.features))
         pooled = self.pooler(embedded)
+        self._head_is_used = pooled.logits is None
         logits = self.head(pooled.embedding) if pooled.logits is None else pooled.logits
         return at_least_float32(logits), pooled, embedded

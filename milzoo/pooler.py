@@ -18,7 +18,7 @@ TASKS = ("classification", "survival", "regression")
 
 @dataclass(frozen=True)
 class Pooled:
-    """What a pooler makes of a batch.
+    """What a pooler makes of a batch: an `embedding` for the head, or `logits` of its own.
 
     Attributes:
         embedding: (bags, out_features).
@@ -27,10 +27,14 @@ class Pooled:
         extras: Whatever the pooler's own `losses` and `diagnostics` need.
     """
 
-    embedding: Tensor
+    embedding: Tensor | None = None
     scores: Tensor | None = None
     logits: Tensor | None = None
     extras: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.embedding is None and self.logits is None:
+            raise ValueError("Pooled needs an embedding or logits.")
 
 
 class NeedsClassesError(Exception):
@@ -91,6 +95,9 @@ class Pooler(nn.Module):
     faster. The arguments of `__init__` after the first two are the pooler's options.
     `num_classes` is the width of the head: the classes, 4 time bins, or 1 for a regression.
     """
+
+    paper: ClassVar[str] = ""
+    """A short citation of the method, such as "Ilse et al., ICML 2018"."""
 
     tasks: ClassVar[tuple[str, ...]] = TASKS
     """The kinds of target that the method is defined for."""
@@ -174,10 +181,11 @@ def _slides_apart(bag: Bags) -> Tensor:
 
 
 def _join(bags: Sequence[Pooled]) -> Pooled:
+    embeddings = [bag.embedding.reshape(-1) for bag in bags if bag.embedding is not None]
     scores = [bag.scores for bag in bags if bag.scores is not None]
     logits = [bag.logits.reshape(-1) for bag in bags if bag.logits is not None]
     return Pooled(
-        torch.stack([bag.embedding.reshape(-1) for bag in bags]),
+        torch.stack(embeddings) if embeddings else None,
         torch.cat(scores) if scores else None,
         torch.stack(logits) if logits else None,
         {

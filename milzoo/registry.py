@@ -137,7 +137,8 @@ def _from_function(function: Callable[..., Tensor | Pooled], needs_coords: bool)
             # The width of the result is read off a made-up bag.
             with torch.random.fork_rng(devices=[]):
                 probe = self.pool(torch.rand(64, in_features), 256 * torch.rand(64, 2))
-            self.out_features = (probe.embedding if isinstance(probe, Pooled) else probe).numel()
+            if (embedding := probe.embedding if isinstance(probe, Pooled) else probe) is not None:
+                self.out_features = embedding.numel()
 
         def pool(self, *bag: Tensor) -> Tensor | Pooled:
             return function(*bag[:inputs], **self.options)

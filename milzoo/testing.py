@@ -210,7 +210,7 @@ def _train_step(case: Case, bags: Bags, what: str) -> None:
     if not torch.equal(bags.features, source):
         raise ContractError("The pooler changes `bags.features` in place. Work on a copy.")
     labels = (torch.arange(len(bags)) + 1) % case.num_classes
-    terms = [pooled.embedding if pooled.logits is None else pooled.logits]
+    terms = _outputs(pooled)[:1] if pooled.logits is None else [pooled.logits]
     for negative_class in (None, 0):
         terms += pooler.losses(pooled, Targets(labels, bags, negative_class)).values()
     if not all(term.isfinite().all() for term in [*_outputs(pooled), *terms]):

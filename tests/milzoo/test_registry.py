@@ -6,6 +6,8 @@ import torch
 
 import milzoo
 from milzoo import InputError, testing
+from milzoo.embedders import create_embedder
+from milzoo.model import Model
 from milzoo.options import format_spec, parse_spec
 
 pytestmark = pytest.mark.usefixtures("own_registry")
@@ -75,3 +77,17 @@ def test_an_installed_package_announces_its_poolers(tmp_path):
     poolers, heavy = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert "lab-sum" in poolers.split()
     assert heavy == ""
+
+
+def test_a_pooler_with_logits_of_its_own_needs_no_embedding_and_no_head():
+    @milzoo.register_pooler("first-two")
+    def first_two(tiles):
+        return milzoo.Pooled(logits=tiles.mean(0)[:2])
+
+    bags = milzoo.Bags.from_list([[[1.0, 2, 3], [3, 4, 5]], [[5.0, 6, 7]]])
+    for name, head in [("mean", 3 * 2 + 2), ("first-two", 0)]:
+        model = Model(create_embedder("unscaled", 3, [], 0), milzoo.create_pooler(name, 3, 2))
+        logits, _, _ = model(bags)
+        assert model.head_parameters == head
+    assert logits.tolist() == [[2, 3], [5, 6]]
+    assert testing.failures(testing.Case("first-two")) == {}
