@@ -47,6 +47,12 @@ class NystromAttention(nn.Module):
         out: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return out
 
+    def first_logits(self, x: Tensor) -> Tensor:
+        """(batch, length): the first token's attention logits, averaged over the heads."""
+        # The heads' products add up to the product of the whole query and key.
+        direction: Tensor = self.query(x[:, :1]) @ self.key.weight
+        return (x @ direction.mT).squeeze(2) / float(self.heads * x.shape[2]) ** 0.5
+
     def _by_head(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
 

@@ -24,7 +24,9 @@ class TransMIL(Pooler):
         t = t + conv7(t) + conv5(t) + conv3(t), with the tiles laid out in that square
         z = norm(t + attention(norm(t))) at the class token   (bags, in_features)
 
-    The square is filled in the order of the tiles, whatever their coordinates.
+    The square is filled in the order of the tiles, whatever their coordinates. The tile scores,
+    given in evaluation only, are the class token's attention logits in the second layer, averaged
+    over the heads.
 
     Args:
         heads: Attention heads. They must divide in_features.
@@ -65,21 +67,25 @@ class TransMIL(Pooler):
         for side, tiles in zip(sides, bags.features.split(bags.sizes), strict=True):
             groups[side].append(torch.cat([token, tiles, tiles[: side**2 - len(tiles)]]))
         kernel = self._position_kernel()
-        z = torch.cat([self._encode(torch.stack(group), *kernel) for group in groups.values()])
-        by_side = torch.tensor(sides, device=z.device).argsort(stable=True)
-        return Pooled(self.norms[2](z.index_select(0, by_side.argsort())))
+        encoded = [self._encode(torch.stack(group), *kernel) for group in groups.values()]
+        places = torch.tensor(sides).argsort(stable=True).argsort()
+        z = torch.cat([tokens for tokens, _ in encoded]).index_select(0, places.to(token.device))
+        if self.training:
+            return Pooled(self.norms[2](z))
+        rows = [row for _, t in encoded for row in self.second.first_logits(t)]
+        scores = [rows[i][1 : 1 + size] for i, size in zip(places, bags.sizes, strict=True)]
+        return Pooled(self.norms[2](z), torch.cat(scores))
 
-    def _encode(self, t: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """(bags, 1 + side^2, in_features) -> the class tokens, (bags, in_features)."""
+    def _encode(self, t: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """(bags, 1 + side^2, in_features) -> the class tokens, and the second layer's input."""
         t = t + self.dropout(self.first(self.norms[0](t)))
         token, tiles = torch.split(t, [1, t.shape[1] - 1], dim=1)
         square = tiles.unflatten(1, (math.isqrt(tiles.shape[1]), -1)).permute(0, 3, 1, 2)
         # On a CPU, this convolution's gradient takes ten times as long in bf16.
         with torch.autocast(t.device.type, enabled=False):
             near = F.conv2d(square.to(bias.dtype), weight, bias, padding=3, groups=self.in_features)
-        t = torch.cat([token, (square + near.to(t.dtype)).flatten(2).mT], dim=1)
-        update: Tensor = self.dropout(self.second(self.norms[1](t), first_only=True))
-        return (token + update).squeeze(1)
+        t = self.norms[1](torch.cat([token, (square + near.to(t.dtype)).flatten(2).mT], dim=1))
+        return (token + self.dropout(self.second(t, first_only=True))).squeeze(1), t
 
     def _position_kernel(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of one 7 x 7 convolution that equals the sum of the three."""

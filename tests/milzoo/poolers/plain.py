@@ -219,8 +219,13 @@ def transmil(pooler, bag):
         for conv in pooler.convs
     )
     t = torch.cat([t[:1], square.flatten(1).T])
-    t = t + nystrom(pooler.second, pooler.norms[1](t))
-    return {"embedding": pooler.norms[2](t)[0]}
+    layer, normed = pooler.second, pooler.norms[1](t)
+    q, k = (linear(normed).chunk(layer.heads, 1) for linear in (layer.query, layer.key))
+    logits = torch.stack([k[h] @ q[h][0] / math.sqrt(q[h].shape[1]) for h in range(layer.heads)])
+    return {
+        "embedding": pooler.norms[2](t + nystrom(layer, normed))[0],
+        "scores": logits.mean(0)[1 : 1 + len(bag.x)],
+    }
 
 
 REDUCTIONS = {
