@@ -19,7 +19,7 @@ from milzoo.data.folder import FeatureFolder, SlideFiles
 from milzoo.data.ids import barcode
 from milzoo.data.labels import Entry, Sheet, read_sheet
 from milzoo.data.packing import Packer
-from milzoo.data.readers import Slide, as_array, is_feature_file, read_slide
+from milzoo.data.readers import SlideArrays, as_array, is_feature_file, read_slide
 from milzoo.data.source import CohortSource
 from milzoo.data.splits import Listing, from_column, read_splits, split_columns
 from milzoo.data.store import FeatureStore
@@ -200,11 +200,11 @@ def cohort_from_arrays(
     extras = per_bag("coords", coords), per_bag("tile labels", tile_labels)
     arrays = dict(zip(names, zip(features, *extras, strict=True), strict=True))
 
-    def read(name: str) -> Slide:
+    def read(name: str) -> SlideArrays:
         tiles, xy, marks = arrays[name]
         try:
             optional = [None if values is None else as_array(values) for values in (xy, marks)]
-            return Slide(as_array(tiles), optional[0], optional[1])
+            return SlideArrays(as_array(tiles), optional[0], optional[1])
         except ValueError as error:
             raise Unusable(Flaw.SHAPE, "rows of different lengths") from error
 
@@ -265,7 +265,7 @@ def _external_split(
     return [Listing(f"The split against {external.table.path}", {"train": train, "test": test})]
 
 
-def _read_unchanged(files: Mapping[str, SlideFiles], slide: str) -> Slide:
+def _read_unchanged(files: Mapping[str, SlideFiles], slide: str) -> SlideArrays:
     """Read a slide that was surveyed. A store must not hold tiles that were never checked."""
     read = read_slide(files[slide])
     if files[slide].stamp() != files[slide].signature:

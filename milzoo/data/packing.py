@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from milzoo.data.cache import cached_store
 from milzoo.data.findings import Unusable
 from milzoo.data.grid import WORKING_PITCH, Step, resolve_steps, to_working_scale
-from milzoo.data.readers import Slide
+from milzoo.data.readers import SlideArrays
 from milzoo.data.store import FeatureStore, Tiles
 from milzoo.data.survey import Survey, shaped
 from milzoo.errors import InputError, counted, some
@@ -29,7 +29,7 @@ class Packer:
     """
 
     surveys: Mapping[str, Survey]
-    read: Callable[[str], Slide]
+    read: Callable[[str], SlideArrays]
     cache: Path
     owner: object = None
     own_pitch: float | None = None
@@ -83,7 +83,7 @@ class Packer:
             self.cache, self.owner, content, map(pack, bags), pitch if steps else None
         )
 
-    def _read_again(self, slide: str) -> Slide:
+    def _read_again(self, slide: str) -> SlideArrays:
         try:
             return shaped(self.read(slide))
         except Unusable as unusable:
@@ -96,5 +96,5 @@ def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _tile_labels(slide: Slide) -> NDArray[Any]:
+def _tile_labels(slide: SlideArrays) -> NDArray[Any]:
     return np.full(len(slide.features), -1) if slide.labels is None else slide.labels

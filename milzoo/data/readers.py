@@ -24,7 +24,7 @@ _TABLE_KEYS = frozenset(map(column_key, (*columns.EVERY, "train")))
 
 
 @dataclass(frozen=True, eq=False)
-class Slide:
+class SlideArrays:
     """A slide as its files have it, not yet checked.
 
     Attributes:
@@ -43,7 +43,7 @@ class Slide:
     encoder: str | None = None
 
 
-def read_slide(files: SlideFiles) -> Slide:
+def read_slide(files: SlideFiles) -> SlideArrays:
     """Read a slide's features and what lies beside them, or raise `Unusable`."""
     if files.unfinished:
         raise Unusable(Flaw.UNFINISHED, "its twin in pt_files was never written")
@@ -86,17 +86,17 @@ def is_feature_file(files: SlideFiles) -> bool:
     return True
 
 
-def _from_arrays(arrays: Mapping[str, Any]) -> Slide:
+def _from_arrays(arrays: Mapping[str, Any]) -> SlideArrays:
     key = next((key for key in _FEATURE_KEYS if key in arrays), None)
     if key is None:
         raise ValueError(f"it holds {', '.join(map(str, arrays)) or 'nothing'} but no 'features'")
     coords, labels = (
         as_array(arrays[name]) if name in arrays else None for name in ("coords", "inst_labels")
     )
-    return Slide(as_array(arrays[key]), coords, labels)
+    return SlideArrays(as_array(arrays[key]), coords, labels)
 
 
-def _read_h5(path: Path) -> Slide:
+def _read_h5(path: Path) -> SlideArrays:
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -109,15 +109,15 @@ def _read_h5(path: Path) -> Slide:
         return _with_tiling(replace(slide, encoder=encoder), file)
 
 
-def _read_pathforge(bags: Any) -> Slide:
+def _read_pathforge(bags: Any) -> SlideArrays:
     found = [(bag, name) for bag in bags.values() for name in bag.get("features", ())]
     if len(found) != 1:
         raise ValueError(f"it holds {len(found)} sets of features and must hold one")
     bag, encoder = found[0]
-    return Slide(bag["features"][encoder][()], bag["coords"][:, :2], encoder=encoder)
+    return SlideArrays(bag["features"][encoder][()], bag["coords"][:, :2], encoder=encoder)
 
 
-def _with_tiling(slide: Slide, file: Any) -> Slide:
+def _with_tiling(slide: SlideArrays, file: Any) -> SlideArrays:
     """Add the tile size, which each tool states in its own way."""
     if "coords" not in file:
         return slide
@@ -135,7 +135,7 @@ def _with_tiling(slide: Slide, file: Any) -> Slide:
     return replace(slide, tile=clam or number("tile_size_um") or number("tile_size") or None)
 
 
-def _with_coords(slide: Slide, path: Path) -> Slide:
+def _with_coords(slide: SlideArrays, path: Path) -> SlideArrays:
     """Add what a separate file of coordinates knows."""
     if path.suffix == ".h5":
         import h5py
@@ -157,7 +157,7 @@ def _with_coords(slide: Slide, path: Path) -> Slide:
     return replace(placed, coords=slide.coords)
 
 
-def _read_torch(path: Path) -> Slide:
+def _read_torch(path: Path) -> SlideArrays:
     import torch
 
     # TRIDENT saves numpy arrays. These rebuild plain numeric ones, from numpy 1 or 2, and no more.
@@ -168,35 +168,35 @@ def _read_torch(path: Path) -> Slide:
     if isinstance(content, Mapping):
         return _from_arrays(content)
     if isinstance(content, list):  # eva: one tensor per tile
-        return Slide(np.vstack(list(map(as_array, content))) if content else np.empty(0))
-    return Slide(as_array(content))
+        return SlideArrays(np.vstack(list(map(as_array, content))) if content else np.empty(0))
+    return SlideArrays(as_array(content))
 
 
-def _read_numpy(path: Path) -> Slide:
+def _read_numpy(path: Path) -> SlideArrays:
     content = np.load(path, allow_pickle=False)
     if isinstance(content, np.ndarray):
-        return Slide(content)
+        return SlideArrays(content)
     with content:
         return _from_arrays(content)
 
 
-def _read_csv(path: Path) -> Slide:
+def _read_csv(path: Path) -> SlideArrays:
     lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(",;\t ")]
     if not lines:
-        return Slide(np.empty(0))
+        return SlideArrays(np.empty(0))
     separator = next((mark for mark in "\t;" if mark in lines[0]), ",")
     lines = [line.rstrip(separator + " ") for line in lines]
     first = next(csv.reader(lines[:1], delimiter=separator, skipinitialspace=True))
     indexed = not first[0]  # pandas adds an index column with no name
     has_header = _is_numbered(first[indexed:])
     if not lines[has_header:]:
-        return Slide(np.empty(0))
+        return SlideArrays(np.empty(0))
     values = np.loadtxt(lines[has_header:], delimiter=separator, quotechar='"', ndmin=2)
     if values.shape[1] != len(first):
         raise ValueError(f"it has {len(first)} column names for {values.shape[1]} columns")
     if indexed and (values[:, 0] != np.rint(values[:, 0])).any():
         raise ValueError("its first column has no name, and is not an index")
-    return Slide(values[:, int(indexed) :])
+    return SlideArrays(values[:, int(indexed) :])
 
 
 def _is_numbered(header: list[str]) -> bool:

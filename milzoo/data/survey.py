@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.grid import measure_step
-from milzoo.data.readers import Slide
+from milzoo.data.readers import SlideArrays
 from milzoo.errors import counted
 
 
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     encoder: str | None = None
 
 
-def survey(read: Callable[[], Slide]) -> Survey:
+def survey(read: Callable[[], SlideArrays]) -> Survey:
     try:
         slide = shaped(read())
         values = _finite(slide.features)
@@ -61,7 +61,7 @@ def survey(read: Callable[[], Slide]) -> Survey:
     )
 
 
-def shaped(slide: Slide) -> Slide:
+def shaped(slide: SlideArrays) -> SlideArrays:
     """`slide` with (tiles, width) features, (tiles, 2) coordinates and (tiles,) labels."""
     features, coords, labels = slide.features, slide.coords, slide.labels
     if features.ndim == 3 and len(features) == 1:  # saved as a batch of one
