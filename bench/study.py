@@ -79,7 +79,8 @@ class BoardJob:
 def boards_of(suites: Sequence[Suite], name: str | None) -> dict[str, tuple[Suite, str | None]]:
     """For each board of a study, under its title: its suite, and the name that it must have.
 
-    A target's board is named after the study or the suite, and the target.
+    A target's board is named after the study or the suite, and the target. Like any board that
+    has no name from the user, it moves aside if that name holds other data.
     """
     boards: dict[str, tuple[Suite, str | None]] = {}
     for suite in suites:
@@ -89,7 +90,7 @@ def boards_of(suites: Sequence[Suite], name: str | None) -> dict[str, tuple[Suit
         for target, each in targets.items():
             own = with_target(stem, target)
             title = target if len(suites) == 1 else own
-            boards[title] = replace(each, name=own), own if stem == name else None
+            boards[title] = replace(each, name=own, renamed=True), own if stem == name else None
         if not targets:
             title = suite.name + f" ({len(boards) + 1})" * (suite.name in boards)
             boards[title] = suite, None

@@ -1,4 +1,4 @@
-"""Seeing work through a SLURM queue, across commands that come and go.
+"""Following work in a SLURM queue, also when the command that submitted it has ended.
 
 Each array has a folder, named as its jobs are, that lists the keys of each task's work. The list is
 written before the array is submitted, and only the scheduler is asked what is alive, so a command
@@ -38,8 +38,8 @@ _SITE_VARIABLES = (
     *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"),
     *("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS"),
 )
-_ACCIDENTS = {"BOOT_FAIL", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-_ENDED = _ACCIDENTS | {"CANCELLED", "COMPLETED", "DEADLINE", "GONE"}
+_FAILURES = {"BOOT_FAIL", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+_ENDED = _FAILURES | {"CANCELLED", "COMPLETED", "DEADLINE", "GONE"}
 _USUAL_WAITS = {"BeginTime", "JobArrayTaskLimit", "None", "Priority", "Resources"}
 
 log = logging.getLogger(__name__)
@@ -131,9 +131,9 @@ class JobArrays:
                         settled[key] = None
                         continue
                     if task in watched:
-                        # One accident may be the node's. A job that was cancelled stays so.
+                        # A first failure may be the node's fault. A cancelled job is not retried.
                         deaths[key] += state != "PREEMPTED"
-                        if state not in _ACCIDENTS or deaths[key] > 1:
+                        if state not in _FAILURES or deaths[key] > 1:
                             settled[key] = task.failure_reason(state)
                             continue
                     if task and not task.completed:
@@ -152,16 +152,16 @@ class JobArrays:
             time.sleep(pause)
             pause = min(1.2 * pause, _LONGEST_PAUSE)
 
-    def retire(self) -> None:
-        """Forget the arrays that have ended. Only the logs of one that went wrong stay."""
+    def forget_ended(self) -> None:
+        """Forget the arrays that have ended. Only the logs of one that failed stay."""
         with FileLock(self.folder / "lock"):
             tasks = self._tasks()
             alive = {task.folder for task, state, _ in tasks if state not in _ENDED}
-            troubled = {task.folder for task, _, _ in tasks if not task.completed}
+            failed = {task.folder for task, _, _ in tasks if not task.completed}
             for folder in {task.folder for task, _, _ in tasks} - alive:
                 (folder / "tasks.json").unlink()
                 for file in list(folder.iterdir()):
-                    if not (folder in troubled and file.name.endswith("_log.out")):
+                    if not (folder in failed and file.name.endswith("_log.out")):
                         file.unlink()
                 if not any(folder.iterdir()):
                     folder.rmdir()
@@ -193,7 +193,7 @@ class JobArrays:
             raise InputError(f"SLURM cannot write logs under {self.folder}: the path holds a '%'.")
         # Plugins and an uninstalled checkout are importable only through this process's path.
         path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        # To sbatch, a variable outranks the script, so one that a parameter sets is left out.
+        # sbatch prefers a variable to the script, so leave out those that a parameter sets.
         given = {**self.parameters, **self.parameters["additional_parameters"]}
         site = {
             name: os.environ[name]

@@ -88,7 +88,7 @@ class LocalExecutor:
                     # Another process may have used up the memory, so the trial gets a second try.
                     deaths[trial] += 1
                     if done := deaths[trial] > 1:
-                        give_up(trial, _cause(death))
+                        record_failure(trial, _cause(death))
                 if not done:
                     postponed.add(trial)
                     queue.append(trial)
@@ -107,11 +107,11 @@ def perform_once(trial: Trial, device: torch.device, wait: bool) -> bool:
     except Timeout:
         return False
     except SystemExit as exit_:
-        give_up(trial, f"its code called sys.exit({exit_.code!r})")
+        record_failure(trial, f"its code called sys.exit({exit_.code!r})")
     return True
 
 
-def give_up(trial: Trial, cause: str) -> None:
+def record_failure(trial: Trial, cause: str) -> None:
     """Record a failure that the trial could not, unless another command has finished it since."""
     with _claim(trial, wait=True) as to_do:
         if to_do:
@@ -119,7 +119,7 @@ def give_up(trial: Trial, cause: str) -> None:
 
 
 def default_workers(trials: Sequence[Trial], devices: Sequence[torch.device]) -> int:
-    """As many as the cores and the memory that this process really has can carry."""
+    """As many as the cores and the memory that this process may use allow."""
     cores = min(loky.cpu_count(), int(os.environ.get("SLURM_CPUS_ON_NODE") or loky.cpu_count()))
     by_cores = cores // max(trial.settings.train.threads for trial in trials)
     if devices[0].type == "cuda":
@@ -153,7 +153,7 @@ def _claim(trial: Trial, wait: bool) -> Iterator[bool]:
     lock = trial.records.lock(trial.key)
     with lock.acquire(blocking=wait):
         yield trial.records.finished(trial.key, warn=False) is None
-        # Safe only now: whoever gets this lock, or a new file's, finds the record.
+        # The lock file can go now: whoever takes the lock next finds the finished record.
         with suppress(OSError):
             Path(lock.lock_file).unlink()
 

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from bench.executors.job_arrays import ArrayTask, JobArrays
-from bench.executors.local import LocalExecutor, give_up
+from bench.executors.local import LocalExecutor, record_failure
 from bench.protocol.hashing import digest
 from bench.trials.trial import Trial
 from milzoo.errors import InputError, counted
@@ -100,10 +100,10 @@ class SlurmExecutor:
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
-        """Jobs outlive the command. Until it ends well, its failed trials are not tried again."""
+        """Jobs outlive the command. Until it ends normally, its failed trials are not tried again."""
         self._users -= 1
         while self._visited and kind is None and not self._users:
-            self._arrays(self._visited.pop()).retire()
+            self._arrays(self._visited.pop()).forget_ended()
 
     def has_native_bf16(self, runs: Path, may_wait: bool) -> bool:
         """Ask a node, once: a login node has no GPU, and often another CPU than the others."""
@@ -136,7 +136,7 @@ class SlurmExecutor:
         shares = partial(divide, work, self.jobs)
         for key, cause in arrays.complete(function, work, shares, is_done, self._detach):
             if cause:
-                give_up(work[key], cause)
+                record_failure(work[key], cause)
             yield work[key]
 
     def map(
@@ -172,7 +172,7 @@ class SlurmExecutor:
             partial(_of_one, function), work, lambda keys, _: [[k] for k in keys], collect, detach
         )
         causes = [cause for _, cause in outcomes if cause]
-        arrays.retire()
+        arrays.forget_ended()
         if causes:
             failed = f"{len(causes):,} of {counted(len(work), 'task')}"
             raise InputError(f"{failed} failed. The first: {causes[0]}.")

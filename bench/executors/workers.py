@@ -1,4 +1,4 @@
-"""Worker processes that die alone, and never outlive their parent.
+"""Worker processes. One that crashes harms no other, and none outlives its parent.
 
 This module imports no torch, so that a new worker watches its parent from its first moment.
 """
@@ -31,7 +31,7 @@ _ENVIRONMENT = {
 
 
 class Worker:
-    """A pool of one process, so that a death is pinned on one trial and disturbs no other."""
+    """A pool of one process, so that a crash belongs to one trial and disturbs no other."""
 
     def __init__(self) -> None:
         self._pool: Any = None
@@ -59,7 +59,7 @@ def _start() -> Any:
 
 
 @atexit.register
-def _await_feeders() -> None:
+def _wait_for_loky_threads() -> None:
     """Loky frees semaphores in these daemon threads. If one is cut short, it warns of a leak."""
     for thread in threading.enumerate():
         if thread.name == "QueueFeederThread":
@@ -81,5 +81,5 @@ def _serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     gc.disable()
     import_module("bench.executors.local")
-    gc.freeze()  # Spare every later collection the million objects that the imports made.
+    gc.freeze()  # The garbage collector need not search the imports' million objects again.
     gc.enable()

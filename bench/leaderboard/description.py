@@ -20,6 +20,7 @@ def describe(
     """`asked` says that the user chose the `name`, so that the board's command must give it."""
     cohort, suite = experiment.cohort, experiment.suite
     encoders = {name: _features(each) for name, each in experiment.cohorts.items() if name}
+    named = ["--name", name] if suite.arguments and (asked or suite.renamed) else []
     return BoardInfo(
         format=2 if encoders else cohort.task.file_format,
         name=name,
@@ -48,7 +49,7 @@ def describe(
         tune=experiment.tune,
         metric=experiment.metric,
         reference=row_name(suite.file.reference, next(iter(experiment.cohorts))),
-        arguments=[*suite.arguments, *["--name", name] * bool(asked and suite.arguments)],
+        arguments=[*suite.arguments, *named],
         plugins=list(plugins),
     )
 

@@ -54,8 +54,8 @@ def check_trials(count: int) -> None:
 
 
 def checked_model(entrant: Entrant, settings: Settings, cohort: Cohort) -> Model:
-    """Build the model, and stop at the first tensor too many, before its memory is touched."""
-    if is_built_in(entrant.cls):  # A plugin's option may be a seed.
+    """Build the model, and stop as soon as it is too large, before it runs out of memory."""
+    if is_built_in(entrant.cls):  # A large number in a plugin may be no size, but a seed.
         for option, value in entrant.options.items():
             if isinstance(value, int):
                 _at_most(OPTION, value, f"The option {option} of '{entrant.name}'")

@@ -18,7 +18,7 @@ SET_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Sorted bag indices of each part, and the seed of every trial on them."""
+    """Sorted bag indices of each set, and the seed of every trial on them."""
 
     repeat: int
     fold: int
@@ -46,7 +46,7 @@ def make_splits(cohort: Cohort, settings: Settings) -> list[Split]:
             train, val = given.train, given.val
             if not len(val):
                 shares = [1 - settings.split.val, settings.split.val]
-                part = deal(groups[train], strata[train], shares, random)
+                part = assign_sets(groups[train], strata[train], shares, random)
                 train, val = train[part == 0], train[part == 1]
             seed = np.random.SeedSequence([settings.seed, repeat, fold]).generate_state(1)[0]
             splits.append(Split(repeat, fold, int(seed), train, val, given.test))
@@ -67,17 +67,17 @@ def thinned(split: Split, cohort: Cohort, fraction: float) -> Split:
     return replace(split, train=split.train[np.isin(patient, kept)])
 
 
-def deal(
-    groups: Indices, labels: Indices, shares: Sequence[float], random: np.random.Generator
+def assign_sets(
+    groups: Indices, strata: Indices, shares: Sequence[float], random: np.random.Generator
 ) -> Indices:
-    """Each bag's part: whole groups are dealt out so that each part gets its share of each class.
+    """Each bag's set. Whole groups are assigned so that each set gets its share of each stratum.
 
-    Large groups go first, while there is still room to even them out. Their order is blurred so
-    that repeats differ even when no two groups are of one size.
+    Large groups go first, while there is still room to even them out. Their order is partly
+    random, so that repeats differ even when no two groups are of one size.
     """
     _, group = np.unique(groups, return_inverse=True)
-    counts = np.zeros((group.max() + 1, labels.max() + 1))
-    np.add.at(counts, (group, labels), 1)
+    counts = np.zeros((group.max() + 1, strata.max() + 1))
+    np.add.at(counts, (group, strata), 1)
     sizes = counts.sum(1)
     weights = counts / np.maximum(counts.sum(0), 1)
     share = np.array(shares)
@@ -86,7 +86,7 @@ def deal(
     part_of = np.empty(len(counts), dtype=np.int64)
     for g in np.argsort(-sizes * random.uniform(0.5, 1.5, len(sizes)), kind="stable"):
         fullness = (filled + weights[g] / 2) @ weights[g] / share
-        # Where the classes leave a tie, the emptier part wins.
+        # Where the strata leave a tie, the emptier set wins.
         part = part_of[g] = np.lexsort((total / share, fullness.round(12)))[0]
         filled[part] += weights[g]
         total[part] += sizes[g]
@@ -98,13 +98,13 @@ def _folds(
 ) -> list[GivenSplit]:
     folds, test = settings.split.folds, settings.split.test
     shares = [1 / folds] * folds if folds > 1 else [test, 1 - test]
-    part = deal(groups, strata, shares, random)
+    part = assign_sets(groups, strata, shares, random)
     bags = np.arange(len(part))
     return [GivenSplit(bags[part != fold], bags[:0], bags[part == fold]) for fold in range(folds)]
 
 
 def _groups(cohort: Cohort, settings: Settings) -> Indices:
-    """A number for each bag. Bags with the same one must stay in one part."""
+    """A number for each bag. Bags with the same one must stay in one set."""
     patients = np.unique(cohort.patients or cohort.bags, return_inverse=True)[1]
     if settings.split.group == "patient":
         return patients

@@ -59,6 +59,7 @@ class Suite:
     Attributes:
         folder: Where the data is.
         arguments: What `python -m bench run` takes to make the same suite, if anything can.
+        renamed: Whether `name` differs from the one that `arguments` would give.
         frames: The tables that were given as DataFrames, by their key in `[data]`.
     """
 
@@ -66,6 +67,7 @@ class Suite:
     file: SuiteFile
     folder: Path = Path()
     arguments: tuple[str, ...] = ()
+    renamed: bool = False
     in_memory: Callable[[Path], Cohort] | None = field(default=None, repr=False)
     frames: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 

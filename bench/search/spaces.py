@@ -87,7 +87,7 @@ def values_of(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: parse_value(v) if isinstance(v, str) else v for key, v in params.items()}
 
 
-def refuse_idle(
+def check_values(
     key: str, space: BaseDistribution, entrant: Entrant, experiment: Experiment
 ) -> None:
     """Refuse a parameter whose values are wrong, or can be seen to change nothing."""
@@ -100,11 +100,11 @@ def refuse_idle(
     for varied in (entrant.varied(values_of({key: value})) for value in values):
         if obstacle := experiment.obstacle(varied):
             raise InputError(f"'{varied.label}' cannot be swept here: it {obstacle}.")
-    if reason := _why_idle(key, values, entrant, experiment):
+    if reason := _why_no_effect(key, values, entrant, experiment):
         raise InputError(f"'{key}' cannot act on {entrant.label} here: {reason}.")
 
 
-def _why_idle(
+def _why_no_effect(
     key: str, values: Sequence[Any], entrant: Entrant, experiment: Experiment
 ) -> str | None:
     largest = experiment.cohorts[entrant.features].store.sizes.max()

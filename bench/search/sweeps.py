@@ -65,7 +65,7 @@ class Sweeper:
         keys = {name: spaces.key_of(name, self.entrant) for name in self.parameters}
         space = {keys[name]: self._space(keys[name], v) for name, v in self.parameters.items()}
         for key, values in space.items():
-            spaces.refuse_idle(key, values, self.entrant, self.experiment)
+            spaces.check_values(key, values, self.entrant, self.experiment)
         study = new_study(self.name, self.select, self.experiment.settings.seed, self.budget or 0)
         candidates = (
             self._search(study, space, self.budget) if self.budget else self._grid(study, space)
@@ -101,7 +101,7 @@ class Sweeper:
         return candidates
 
     def _search(self, study: optuna.Study, space: dict[str, Any], budget: int) -> list[Candidate]:
-        """A candidate that is below the median after a third of the splits is spared the rest."""
+        """A candidate that is below the median after a third of the splits skips the rest."""
         splits, candidates = self.experiment.splits, []
         first = max(1, len(splits) // 3)
         for start in range(0, budget, BATCH):

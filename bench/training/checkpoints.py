@@ -1,4 +1,4 @@
-"""Saving a long trial between epochs, so that a kill costs a minute's work and no more."""
+"""Saving a long trial between epochs, so that a killed run loses at most a minute's work."""
 
 import logging
 import time

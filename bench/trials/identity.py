@@ -42,7 +42,7 @@ def shared_identity(settings: Settings, cohort: Cohort) -> str:
 
     def behave() -> list[Tensor]:
         embedder = build_embedder(settings.model, width)
-        # From nearly constant features to widely spread ones, around the middle of a byte.
+        # From nearly constant features to widely spread ones. A mean of 128 also suits pixels.
         mean, std = torch.full([width], 128.0), torch.logspace(-4, 1.5, width)
         embedder.fit_scale(mean, std)
         bags = made_up_bags(width, (1, 2), None)

@@ -129,7 +129,7 @@ class Records:
     def finished(self, key: str, warn: bool = True) -> Record | None:
         """The record of a trial that need not run again, from this run or another beside it."""
         if not self.file(key).exists():
-            self._adopt(key)
+            self._copy_from_other_run(key)
         record = self.read(key, warn)
         if record is None or not record.ok:
             return None
@@ -151,7 +151,7 @@ class Records:
         if record.ok:
             self.checkpoint_file(record.key).unlink(missing_ok=True)
 
-    def _adopt(self, key: str) -> None:
+    def _copy_from_other_run(self, key: str) -> None:
         for weights in self.folder.parent.parent.glob(f"*/records/{key}.safetensors"):
             if weights.with_suffix(".json").exists():
                 for source in (weights, weights.with_suffix(".json")):

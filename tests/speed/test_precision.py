@@ -96,7 +96,7 @@ def test_the_smallest_steps_in_bf16(race, tmp_path, name, tiles, batch, width):
     assert auto.train.precision == "bf16"
 
     def epochs(settings):
-        model = build_model(Entrant.parse(name), settings.model, 1024, 2)
+        model = build_model(Entrant.parse(name), settings.model, 1024, cohort.task)
         trainer = Trainer(model, cohort.task, cohort, Loader(cohort.store, CPU), settings, seed=0)
         optimiser, epoch = Optimiser(model.parameters(), settings.train), count()
         return lambda: trainer._train_epoch(np.arange(len(bags)), optimiser, next(epoch))

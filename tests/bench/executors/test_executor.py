@@ -5,7 +5,7 @@ import loky
 import pytest
 import torch
 
-from bench.executors.local import LocalExecutor, default_workers, give_up, perform_once
+from bench.executors.local import LocalExecutor, default_workers, perform_once, record_failure
 from bench.training import hardware
 from bench.trials.records import Records
 from tests.cohorts import make_trial
@@ -27,7 +27,7 @@ GB = 1 << 30
         (None, 8, {}, [GPU, GPU], 2),
     ],
 )
-def test_workers_fit_the_cores_and_the_memory_for_the_hungriest_trial(
+def test_workers_fit_the_cores_and_the_memory_for_the_largest_trial(
     tmp_path, monkeypatch, slurm, memory, settings, devices, workers
 ):
     monkeypatch.setattr(loky, "cpu_count", lambda: 64)
@@ -72,7 +72,7 @@ def test_a_trial_that_another_command_holds_is_left_to_it(tmp_path, performed):
 def test_giving_up_does_not_replace_another_command_s_result(tmp_path):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
     perform_once(trial, CPU, wait=True)
-    give_up(trial, "its worker died")
+    record_failure(trial, "its worker died")
     assert records.read(trial.key).ok
 
 

@@ -158,3 +158,14 @@ def test_shuffled_labels_give_chance_on_real_features(tmp_path, real_data):
 
     assert auc(noise) == pytest.approx(0.5, abs=0.06)
     assert auc(cohort) > 0.88
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_feature_that_moves_only_in_the_test_set_does_not_drown_the_others(tmp_path):
+    bags, labels, _ = make_bags(count=120)
+    random = np.random.default_rng(0)
+    for number, bag in enumerate(bags):
+        bag[:, -1] = random.normal() * (1 if number >= 80 else 1e-4)
+    suite = bench.Suite.from_bags(bags, labels, parts=["train"] * 80 + ["test"] * 40)
+    board = run(tmp_path, suite=suite.updated(QUICK | {"train.epochs": 10})).leaderboard
+    assert board.set_index("pooler").auc_mean["mean"] > 0.95
