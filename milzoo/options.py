@@ -76,9 +76,9 @@ def resolve_options(
 ) -> dict[str, Any]:
     """Every option of a pooler: those in `given`, checked, and the defaults of the rest."""
     parameters = option_parameters(cls, given_first)
-    for key in given:
-        if key not in parameters:
-            raise unknown(f"{name} option", key, parameters)
+    further = {key: given[key] for key in sorted(given) if key not in parameters}
+    if further and not getattr(cls, "library", ""):  # An adapter checks those by itself.
+        raise unknown(f"{name} option", next(iter(further)), parameters)
     resolved = {}
     for key, parameter in parameters.items():
         if key in given:
@@ -89,7 +89,7 @@ def resolve_options(
             raise InputError(f"'{name}' needs a value for '{key}': write {name}:{key}=VALUE.")
         else:
             resolved[key] = parameter.default
-    return resolved
+    return resolved | further
 
 
 def _annotation(cls: type[Any], parameter: inspect.Parameter) -> Any:

@@ -99,6 +99,10 @@ class Pooler(nn.Module):
     paper: ClassVar[str] = ""
     """A short citation of the method, such as "Ilse et al., ICML 2018"."""
 
+    library: ClassVar[str] = ""
+    """The optional library whose methods the pooler runs, if it is an adapter. It then takes
+    that library's arguments as further options."""
+
     tasks: ClassVar[tuple[str, ...]] = TASKS
     """The kinds of target that the method is defined for."""
 

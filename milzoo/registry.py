@@ -89,6 +89,11 @@ def is_built_in(cls: type[Pooler]) -> bool:
     return cls.__module__.startswith("milzoo.poolers.")
 
 
+def runs_outside_code(cls: type[Pooler]) -> bool:
+    """Whether it is a plugin or a library's adapter, for which milzoo's tests cannot vouch."""
+    return not is_built_in(cls) or bool(cls.library)
+
+
 def pooler_class(name: str) -> type[Pooler]:
     if name not in list_poolers():
         raise unknown("pooler", name, list_poolers())

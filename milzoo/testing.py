@@ -1,6 +1,7 @@
 """The contract that every pooler must meet, as checks that explain their failures."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import TypeAlias
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from milzoo.bags import Bags
 from milzoo.options import parse_spec
-from milzoo.pooler import Pooled, Pooler, Targets
+from milzoo.pooler import CohortShape, NeedsClassesError, Pooled, Pooler, Targets
 from milzoo.registry import create_pooler, pooler_class
+from milzoo.tasks.survival import BINS
+from milzoo.tracebacks import describe_error
 
 _PITCH = 256.0
 
@@ -28,11 +31,13 @@ class Case:
     in_features: int = 24
     num_classes: int = 2
     coords: bool = True
+    task: str = "classification"
 
     def pooler(self, training: bool = False) -> Pooler:
         """The pooler, nudged off its initial weights, which can hide a fault behind zeros."""
         torch.manual_seed(0)
         pooler = create_pooler(self.spec, self.in_features, self.num_classes)
+        pooler.task = self.task
         if any(map(torch.nn.parameter.is_lazy, pooler.parameters())):
             raise ContractError("It has lazy layers. Give each its size, from `in_features`.")
         with torch.no_grad():
@@ -48,6 +53,31 @@ class Case:
         cells = [torch.randperm(64, generator=random)[:size] for size in sizes]
         coords = [_PITCH * torch.stack([cell % 8, cell // 8], dim=1) for cell in cells]
         return Bags.from_list(features, coords, _PITCH) if self.coords else Bags.from_list(features)
+
+    def targets(self, bags: Bags, negative_class: int | None = None) -> Targets:
+        labels = torch.arange(len(bags)) + 1
+        if self.task == "classification":
+            return Targets(labels % self.num_classes, bags, negative_class)
+        return Targets(labels, bags, bag_loss=lambda z, truth: (z - truth[:, None]).square().sum())
+
+    def obstacle(self) -> str | None:
+        """Why the pooler does not apply to such data, in words that follow "it"."""
+        with torch.random.fork_rng(devices=[]):
+            pooler = create_pooler(self.spec, self.in_features, self.num_classes)
+            pooler.task = self.task
+            if self.task not in pooler.tasks:
+                return f"is defined for {' and '.join(pooler.tasks)}, and not for {self.task}"
+            shape = CohortShape(30, self.coords, _PITCH if self.coords else None)
+            if reason := pooler.obstacle(shape):
+                return reason
+            # Any other error is for the checks to report.
+            with suppress(Exception):
+                try:
+                    bags = self.bags(7, 30, 12)
+                    pooler.losses(pooler(bags), self.targets(bags))
+                except NeedsClassesError:
+                    return f"needs class labels for its own losses, and {self.task} has none"
+        return None
 
 
 def check_shapes(case: Case) -> None:
@@ -69,8 +99,7 @@ def check_shapes(case: Case) -> None:
         _require_shape(f"the extra '{name}'", pooled.extras.get(name), [(tiles,)], "(tiles,)")
     for name, figure in pooler.diagnostics(pooled, bags).items():
         _require_shape(f"the diagnostic '{name}'", figure, [(3,)], "(bags,)")
-    targets = Targets(torch.tensor([0, 1, 1]), bags)
-    for name, loss in pooler.train().losses(pooler(bags), targets).items():
+    for name, loss in pooler.train().losses(pooler(bags), case.targets(bags)).items():
         _require_shape(f"the loss '{name}'", loss, [()], "a mean over the bags")
 
 
@@ -156,9 +185,11 @@ CHECKS: tuple[Check, ...] = (
 
 
 def cases(spec: str) -> list[Case]:
-    """Two classes and three; with coordinates and, if the pooler allows it, without."""
-    coords = [True] if pooler_class(parse_spec(spec)[0]).needs_coords else [True, False]
-    return [Case(spec, num_classes=n, coords=given) for n, given in product((2, 3), coords)]
+    """Two classes and three, with coordinates and without, as far as the pooler applies."""
+    task = pooler_class(parse_spec(spec)[0]).tasks[0]
+    widths = {"classification": (2, 3), "survival": (BINS,), "regression": (1,)}[task]
+    every = [Case(spec, 24, n, coords, task) for n, coords in product(widths, (True, False))]
+    return [case for case in every if not case.obstacle()] or every[:1]
 
 
 def failures(*to_check: Case) -> dict[Check, str]:
@@ -171,7 +202,7 @@ def failures(*to_check: Case) -> dict[Check, str]:
             except ContractError as error:
                 found.setdefault(check, str(error))
             except Exception as error:
-                found.setdefault(check, f"It raises {type(error).__name__}: {error}")
+                found.setdefault(check, f"It raises {describe_error(error)}")
             if check_shapes in found:  # The other checks would only say the same less clearly.
                 break
     return found
@@ -204,25 +235,26 @@ def _require_same(actual: list[Tensor], expected: list[Tensor], otherwise: str) 
 
 def _train_step(case: Case, bags: Bags, what: str) -> None:
     pooler = case.pooler(training=True)
-    source = bags.features.clone().requires_grad_()
+    source = bags.features.clone().requires_grad_(not pooler.raw_features)
     bags = bags.with_features(source.clone())
     pooled = pooler(bags)
     if not torch.equal(bags.features, source):
         raise ContractError("The pooler changes `bags.features` in place. Work on a copy.")
-    labels = (torch.arange(len(bags)) + 1) % case.num_classes
     terms = _outputs(pooled)[:1] if pooled.logits is None else [pooled.logits]
     for negative_class in (None, 0):
-        terms += pooler.losses(pooled, Targets(labels, bags, negative_class)).values()
+        terms += pooler.losses(pooled, case.targets(bags, negative_class)).values()
     if not all(term.isfinite().all() for term in [*_outputs(pooled), *terms]):
         raise ContractError(f"An output or a loss is NaN or infinite on {what}.")
     loss = torch.stack([(term * torch.randn_like(term)).sum() for term in terms]).sum()
     if loss.requires_grad:
         loss.backward()
-    if source.grad is None:
+    if source.requires_grad and source.grad is None:
         raise ContractError(
             "No gradient reaches the tiles, so the embedder cannot learn. "
             "Look for detach(), no_grad() or a detour through NumPy."
         )
-    gradients = [source.grad, *(p.grad for p in pooler.parameters() if p.grad is not None)]
+    gradients = [p.grad for p in (source, *pooler.parameters()) if p.grad is not None]
+    if pooled.logits is not None and not pooled.logits.requires_grad:
+        raise ContractError("No gradient reaches a weight from its logits, so it cannot learn.")
     if not all(gradient.isfinite().all() for gradient in gradients):
         raise ContractError(f"A gradient is NaN or infinite on {what}.")

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import traceback
 from importlib import import_module, invalidate_caches, reload
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from bench.protocol.sources import edited_files
 from milzoo.errors import InputError
 from milzoo.registry import list_poolers, pooler_class
+from milzoo.tracebacks import describe_error
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +27,11 @@ def load_plugin(plugin: str | Path) -> list[str]:
         if any(edited_files(pooler_class(n)) == [Path(module.__file__ or "")] for n in own):
             reload(module)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
-        where = f" at line {lines[-1]}" if lines else ""
-        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"The plugin {plugin} failed to load{where}. {cause}") from error
+        raise InputError(f"The plugin {plugin} failed to load. {describe_error(error)}") from error
     added = _added.setdefault(name, set())
     added |= {*own, *set(list_poolers()).difference(before)}
     if not (names := [n for n in list_poolers() if n in added]):
-        log.warning("The plugin %s adds no pooler. Is @milzoo.register_pooler missing?", plugin)
+        log.warning("The plugin %s calls neither register_pooler nor register_model.", plugin)
     return names
 
 

@@ -1,9 +1,7 @@
 """A hash of a plugin's code, so that an edit reruns its trials and no others."""
 
 import ast
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +14,7 @@ from bench.protocol.hashing import checksum, digest
 from milzoo.files import stamp
 from milzoo.pooler import Pooler
 from milzoo.registry import Origin, is_built_in, list_poolers, origins, pooler_class
+from milzoo.tracebacks import is_installed
 
 _digests: dict[tuple[type[Pooler], tuple[str, ...]], str] = {}
 _stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
@@ -177,9 +176,7 @@ def _own_module(name: str, plugin: str) -> Path | None:
         candidates = [base / "__init__.py", base.with_suffix(".py")]
     else:
         candidates = [Path(spec.origin)] if spec.origin and not rest else []
-    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     for path in candidates:
-        installed = any(path.is_relative_to(folder) for folder in libraries)
-        if path.suffix == ".py" and path.is_file() and (top == plugin or not installed):
+        if path.suffix == ".py" and path.is_file() and (top == plugin or not is_installed(path)):
             return path
     return None

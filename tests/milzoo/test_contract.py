@@ -1,13 +1,20 @@
+from functools import cache
+
 import pytest
 
 import milzoo
 from milzoo import testing
+from milzoo.registry import pooler_class
 
 BUILT_IN = milzoo.list_poolers()
+
+cases = cache(testing.cases)
 
 
 @pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_pooler_meets_the_contract(name, check):
-    for case in testing.cases(name):
+    if library := pooler_class(name).library:
+        pytest.importorskip(library)
+    for case in cases(name):
         check(case)

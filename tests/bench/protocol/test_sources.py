@@ -132,7 +132,8 @@ def test_a_file_that_an_option_names_counts_by_its_content(tmp_path):
 @pytest.mark.parametrize(
     ("name", "code", "message"),
     [
-        ("broken.py", "x = 1\nx / 0", "broken.py failed to load at line 2. ZeroDivisionError"),
+        ("broken.py", "x = 1\nx / 0", r"ZeroDivisionError.*broken.py, line 2\)"),
+        ("typo.py", "x = 1\n\ndef f(:", r"SyntaxError.*typo.py, line 3\)"),
         ("random.py", "", "a module called 'random' exists already"),
         ("v1.2.py", "", "Rename the plugin"),
     ],
