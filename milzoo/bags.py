@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from milzoo.errors import InputError
+from milzoo.extras import import_extra
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,9 @@ class Bags:
         pitch: The distance between neighbouring tiles, in the same pixels.
         slides: (tiles,) int64: which of its bag's slides a tile is from, counted from 0.
             `None` if each bag is one slide. Tiles of different slides are never neighbours.
+        known_sizes: The sizes of the bags, if the host knows them, so that `sizes` need not wait
+            for a GPU.
+        layouts: Each bag's `Pooler.layout`, if the harness has made them.
     """
 
     features: Tensor
@@ -32,6 +38,8 @@ class Bags:
     coords: Tensor | None = None
     pitch: float | None = None
     slides: Tensor | None = None
+    known_sizes: tuple[int, ...] | None = None
+    layouts: Sequence[dict[str, Tensor]] | None = None
 
     @classmethod
     def from_list(
@@ -73,6 +81,7 @@ class Bags:
             None if coords is None else pack("coords", coords, 2).float(),
             pitch,
             None if slides is None else pack("slides", slides).long(),
+            tuple(map(len, bags)),
         )
 
     def __len__(self) -> int:
@@ -80,20 +89,28 @@ class Bags:
 
     def __iter__(self) -> Iterator[Bags]:
         """Each bag as a batch of one."""
+        if len(self) == 1:
+            yield self
+            return
         # One split, not a slice per bag: a slice's gradient is as large as the whole batch.
         features = self.features.split(self.sizes)
-        for tiles, (start, stop) in zip(features, pairwise(self.offsets.tolist()), strict=True):
+        for number, (start, stop) in enumerate(pairwise(accumulate(self.sizes, initial=0))):
             yield Bags(
-                tiles,
-                self.offsets.new_tensor([0, stop - start]),
+                features[number],
+                self.offsets[number : number + 2] - start,
                 None if self.coords is None else self.coords[start:stop],
                 self.pitch,
                 None if self.slides is None else self.slides[start:stop],
+                layouts=None if self.layouts is None else self.layouts[number : number + 1],
             )
 
     @cached_property
     def sizes(self) -> list[int]:
         """The number of tiles in each bag."""
+        if len(self) == 1:
+            return [self.features.shape[0]]
+        if self.known_sizes is not None:
+            return list(self.known_sizes)
         return [stop - start for start, stop in pairwise(self.offsets.tolist())]
 
     @cached_property
@@ -104,6 +121,8 @@ class Bags:
     @cached_property
     def index(self) -> Tensor:
         """(tiles,): the bag of each tile."""
+        if len(self) == 1:
+            return self.offsets.new_zeros(self.features.shape[0])
         return torch.repeat_interleave(self.counts, output_size=self.features.shape[0])
 
     @cached_property
@@ -117,6 +136,26 @@ class Bags:
         """The same tiles with other features."""
         return replace(self, features=features)
 
+    def to_dense(self) -> tuple[Tensor, Tensor]:
+        """(bags, most tiles, width) features padded with zeros, and a mask true for real tiles."""
+        mask = torch.arange(max(self.sizes), device=self.offsets.device) < self.counts[:, None]
+        return pad_sequence(list(self.features.split(self.sizes)), batch_first=True), mask
+
+    def to_pyg(self, edge_index: Tensor | None = None) -> Any:
+        """A `torch_geometric.data.Batch` with `x`, and `pos` and `slide` if the bags have them.
+
+        `edge_index`, (2, edges), joins rows of `features` that belong to one bag.
+        """
+        pyg = import_extra("torch_geometric.data")
+        graphs = [pyg.Data(x=bag.features, pos=bag.coords, slide=bag.slides) for bag in self]
+        if edge_index is not None:
+            owners = self.index[edge_index]
+            if not torch.equal(owners[0], owners[1]):
+                raise InputError("An edge joins tiles of two bags.")
+            for number, graph in enumerate(graphs):
+                graph.edge_index = edge_index[:, owners[0] == number] - self.offsets[number]
+        return pyg.Batch.from_data_list(graphs)
+
     def to(self, device: torch.device | str) -> Bags:
         return Bags(
             self.features.to(device),
@@ -124,6 +163,8 @@ class Bags:
             None if self.coords is None else self.coords.to(device),
             self.pitch,
             None if self.slides is None else self.slides.to(device),
+            self.known_sizes,
+            self.layouts and [{k: v.to(device) for k, v in one.items()} for one in self.layouts],
         )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milzoo.bags import Bags, at_least_float32
+from milzoo.errors import InputError
 
 TASKS = ("classification", "survival", "regression")
 
@@ -63,6 +65,13 @@ class Targets:
         self.bags, self.negative_class, self.has_classes = bags, negative_class, bag_loss is None
         self._truth = labels
         self._sum_of_losses = bag_loss or partial(F.cross_entropy, reduction="sum")
+
+    def __iter__(self) -> Iterator[Targets]:
+        """The targets of each bag, as a batch of one."""
+        for bag, truth in zip(self.bags, self._truth.split(1), strict=True):
+            one = copy(self)
+            one.bags, one._truth = bag, truth
+            yield one
 
     @property
     def labels(self) -> Tensor:
@@ -118,6 +127,10 @@ class Pooler(nn.Module):
     order_dependent: ClassVar[bool] = False
     """Whether the method, by design, gives another result when the tiles are reordered."""
 
+    replayable: bool = False
+    """Whether a training step may be captured once and replayed on a GPU. It must not read a
+    tensor's values into Python, nor change Python state."""
+
     tile_extras: ClassVar[tuple[str, ...]] = ()
     """The (tiles,) entries of `Pooled.extras` that predictions show beside the tile scores."""
 
@@ -137,7 +150,7 @@ class Pooler(nn.Module):
         if not hasattr(self, "pool"):
             raise NotImplementedError(f"{type(self).__name__} defines neither pool nor forward")
         results = [
-            self.pool(bag.features, _slides_apart(bag))
+            self.pool(bag.features, slides_apart(bag))
             if self.needs_coords
             else self.pool(bag.features)
             for bag in bags
@@ -158,6 +171,12 @@ class Pooler(nn.Module):
             return "needs tile coordinates, and these features have none"
         return None
 
+    def layout(self, bag: Bags) -> dict[str, Tensor] | None:
+        """What follows from one bag's coordinates alone, such as its graph. It is made once,
+        outside the step, and `forward` finds it in `bags.layouts`. `None` if it cannot be made in
+        advance."""
+        return {}
+
     def start_epoch(self, epoch: int) -> None:
         """Called before each training epoch, counted from 0."""
 
@@ -174,10 +193,10 @@ class Pooler(nn.Module):
         return {}
 
 
-def _slides_apart(bag: Bags) -> Tensor:
+def slides_apart(bag: Bags) -> Tensor:
     """One bag's coordinates, with tiles of different slides further apart than any on one."""
     if bag.coords is None:
-        raise ValueError("This pooler needs tile coordinates, and the bags have none.")
+        raise InputError("This pooler needs tile coordinates, and the bags have none.")
     if bag.slides is None:
         return bag.coords
     gap = 4 * (bag.coords.max() - bag.coords.min() + (bag.pitch or 1))

@@ -45,7 +45,9 @@ _poolers: dict[str, type[Pooler]] = {}
 _discovered = False
 
 
-def register_pooler(name: str, needs_coords: bool = False) -> Callable[[_Definition], _Definition]:
+def register_pooler(
+    name: str, needs_coords: bool = False, replayable: bool = False
+) -> Callable[[_Definition], _Definition]:
     """Register a `Pooler` subclass, or a function from one bag's tiles to its vector.
 
     A function takes `tiles` (tiles, width), then `coords` (tiles, 2) if `needs_coords` is set,
@@ -65,6 +67,8 @@ def register_pooler(name: str, needs_coords: bool = False) -> Callable[[_Definit
             cls.needs_coords |= needs_coords
         else:
             raise InputError(f"'{name}' must be a function or a subclass of milzoo.Pooler.")
+        if replayable:
+            cls.replayable = True
         if not is_built_in(cls):
             _discover()
         if name in _poolers and not _is_redefinition(_poolers[name], cls):
