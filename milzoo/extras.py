@@ -54,7 +54,7 @@ def build_extra(cls: type, supplied: Mapping[str, Any], options: Mapping[str, An
         key for key, p in named.items() if p.default is p.empty and key not in arguments
     ]:
         raise InputError(
-            f"{cls.__name__} needs {' and '.join(missing)}. Give a number, word or list as an option "
-            "after its name. For anything else, build it in a pooler of your own."
+            f"{cls.__name__} needs {' and '.join(missing)}. Give a number, word or list as an "
+            "option after its name. For anything else, build it in a pooler of your own."
         )
     return cls(**arguments)
