@@ -28,6 +28,11 @@ def spread(values: Tensor, bags: Bags) -> Tensor:
     return values.index_select(0, bags.index)
 
 
+def positions(bags: Bags) -> Tensor:
+    """(tiles,): each tile's row within its bag."""
+    return torch.arange(len(bags.features), device=bags.offsets.device) - spread(bags.offsets, bags)
+
+
 def sum(values: Tensor, bags: Bags) -> Tensor:
     values = at_least_float32(values)
     if len(bags) == 1:
@@ -95,6 +100,11 @@ def softmax(values: Tensor, bags: Bags) -> Tensor:
     return exp / spread(sum(exp, bags), bags)
 
 
+def attend(values: Tensor, scores: Tensor, bags: Bags) -> Tensor:
+    """The `weighted_sum` of `values` by the `softmax` of `scores`."""
+    return weighted_sum(values, softmax(scores, bags), bags)
+
+
 def log_mean_exp(values: Tensor, bags: Bags) -> Tensor:
     exp, peak = _shifted_exp(values, bags)
     return mean(exp, bags).log() + peak
@@ -105,8 +115,13 @@ def rank(values: Tensor, bags: Bags) -> Tensor:
     order = values.detach().argsort(dim=0, descending=True, stable=True)
     if len(bags) > 1:
         order = order.gather(0, bags.index[order].argsort(dim=0, stable=True))
-    places = torch.arange(values.shape[0], device=values.device) - spread(bags.offsets, bags)
-    return torch.empty_like(order).scatter_(0, order, _per_row(places, values).expand_as(order))
+    ranks = _per_row(positions(bags), values).expand_as(order)
+    return torch.empty_like(order).scatter_(0, order, ranks)
+
+
+def random_rank(bags: Bags) -> Tensor:
+    """(tiles,): each tile's place in a random order of its bag."""
+    return rank(torch.rand(len(bags.features), device=bags.offsets.device), bags)
 
 
 def top_k(values: Tensor, bags: Bags, k: int) -> Tensor:

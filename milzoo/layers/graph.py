@@ -1,5 +1,6 @@
 """The nearest-neighbour graph of a batch, and sums over its edges."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from milzoo.bags import Bags
+from milzoo import segment
+from milzoo.bags import Bags, at_least_float32
 from milzoo.errors import InputError
+from milzoo.layers.linear import linear
 
 MOST_FEATURE_TILES = 50_000
 """The largest bag that gets a feature graph, whose search takes time quadratic in the bag."""
@@ -19,7 +22,7 @@ _DISTANCES_AT_ONCE = 2**22
 
 @dataclass(frozen=True)
 class Graph:
-    """An undirected graph of tiles, in which each tile is also its own neighbour.
+    """An undirected graph of tiles.
 
     Attributes:
         neighbours: (edges,): the neighbours of tile 0, then those of tile 1, and so on.
@@ -30,7 +33,16 @@ class Graph:
     degrees: Tensor
 
     @classmethod
-    def from_nearest(cls, nearest: Tensor, bags: Bags) -> "Graph":
+    def of(cls, bags: Bags, k: int, by_features: bool, self_loops: bool = True) -> "Graph":
+        """Join each tile to its k nearest: in space, or without coordinates in features."""
+        if by_features or bags.coords is None:
+            nearest = nearest_in_features(bags, k)
+        else:
+            nearest = nearest_in_space(bags.coords, bags.slide_index, k)
+        return cls.from_nearest(nearest, bags, self_loops)
+
+    @classmethod
+    def from_nearest(cls, nearest: Tensor, bags: Bags, self_loops: bool = True) -> "Graph":
         """Join each tile to its row of `nearest`, (tiles, k), both ways but within its slide."""
         count = len(nearest)
         tiles = torch.arange(count, device=nearest.device)[:, None]
@@ -38,7 +50,9 @@ class Graph:
         ends = torch.cat([tiles, nearest], dim=1)
         # As one number each, edges sort by their first tile, and a mutual pair's twin drops out.
         edges = torch.cat([tiles * count + ends, ends * count + tiles]).unique()
-        return cls(edges % count, torch.bincount(edges // count))
+        if not self_loops:
+            edges = edges[edges % (count + 1) != 0]
+        return cls(edges % count, torch.bincount(edges // count, minlength=count))
 
     def sum(self, values: Tensor) -> Tensor:
         """The adjacency matrix times `values`, (tiles, width)."""
@@ -47,6 +61,16 @@ class Graph:
 
     def mean(self, values: Tensor) -> Tensor:
         return self.sum(values) / self.degrees[:, None]
+
+
+def feature_graph_obstacle(most_tiles: int) -> str | None:
+    """For the `obstacle` of a pooler that builds its graph from features."""
+    if most_tiles <= MOST_FEATURE_TILES:
+        return None
+    return (
+        f"builds a graph from features for bags of up to {MOST_FEATURE_TILES:,} tiles, "
+        f"and one has {most_tiles:,}"
+    )
 
 
 def nearest_in_space(coords: Tensor, slide: Tensor, k: int) -> Tensor:
@@ -78,22 +102,40 @@ def nearest_in_features(bags: Bags, k: int) -> Tensor:
             f"A bag has {max(bags.sizes):,} tiles, and a graph built from features is limited to "
             f"{MOST_FEATURE_TILES:,}. Give the tiles coordinates, or sample fewer of them."
         )
-    x = bags.features.detach().to(torch.promote_types(bags.features.dtype, torch.float32))
-    firsts = bags.offsets[bags.index, None]
-    nearest = (torch.arange(len(x), device=x.device)[:, None] - firsts).repeat(1, k + 1)
-    norms, start = x.square().sum(1), 0
-    with torch.autocast(x.device.type, enabled=False):
+    x = at_least_float32(bags.features.detach())
+    norms = x.square().sum(1)
+
+    def distances(rows: slice, bag: slice) -> Tensor:
+        # The squared distance, less a term that is the same along each row.
+        far = torch.addmm(norms[bag], x[rows], x[bag].T, alpha=-2)
+        if bags.slides is not None:
+            far.masked_fill_(bags.slides[rows, None] != bags.slides[bag], torch.inf)
+        return far
+
+    return _search(distances, bags, k + 1, largest=False)
+
+
+def largest_products(queries: Tensor, keys: Tensor, bags: Bags, k: int) -> Tensor:
+    """(tiles, k): the tiles of its bag whose keys have the largest products with a tile's query.
+
+    The rows of a smaller bag are filled up with the tile itself.
+    """
+    queries, keys = at_least_float32(queries.detach()), at_least_float32(keys.detach())
+    return _search(lambda rows, bag: linear(queries[rows], keys[bag]), bags, k, largest=True)
+
+
+def _search(compare: Callable[[slice, slice], Tensor], bags: Bags, k: int, largest: bool) -> Tensor:
+    """The top k of each row of `compare(rows, bag)`, which never holds a whole large bag."""
+    best, start = segment.positions(bags)[:, None].repeat(1, k), 0
+    with torch.autocast(best.device.type, enabled=False):
         for size in bags.sizes:
             bag = slice(start, start + size)
-            start, step, found = bag.stop, _DISTANCES_AT_ONCE // size, min(k + 1, size)
+            start, step, found = bag.stop, max(_DISTANCES_AT_ONCE // size, 1), min(k, size)
             for first in range(bag.start, bag.stop, step):
                 rows = slice(first, min(first + step, bag.stop))
-                # The squared distance, less a term that is the same along each row.
-                far = torch.addmm(norms[bag], x[rows], x[bag].T, alpha=-2)
-                if bags.slides is not None:
-                    far.masked_fill_(bags.slides[rows, None] != bags.slides[bag], torch.inf)
-                nearest[rows, :found] = far.topk(found, largest=False, sorted=False).indices
-    return nearest + firsts
+                top = compare(rows, bag).topk(found, largest=largest, sorted=False)
+                best[rows, :found] = top.indices
+    return best + bags.offsets[bags.index, None]
 
 
 class _NeighbourSum(torch.autograd.Function):

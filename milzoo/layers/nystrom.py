@@ -41,9 +41,9 @@ class NystromAttention(nn.Module):
             # The projections are linear, so they can follow the means.
             means = run_means(x, self.landmarks)
             q_marks, k_marks = self._by_head(self.query(means)), self._by_head(self.key(means))
-            summary = _attend(q_marks, k, v)
+            summary = attend(q_marks, k, v)
             k, v = k_marks, _unmix(q_marks, k_marks, summary)
-        mixed = _attend(q, k, v) + local
+        mixed = attend(q, k, v) + local
         out: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return out
 
@@ -87,7 +87,8 @@ def pseudo_inverse(a: Tensor, iterations: int = 6) -> Tensor:
     return z
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Exact attention, on (batch, heads, tokens, width)."""
     if not (q.is_cpu and torch.is_autocast_enabled("cpu")):
         return F.scaled_dot_product_attention(q, k, v)
     # In bf16, the CPU's kernel gains little on long sequences and is far slower on short ones.

@@ -18,6 +18,7 @@ class Attention(Pooler):
     z = sum_i softmax(a)_i x_i, with a_i = w tanh(V x_i). The tile scores are a.
     """
 
+    paper = "Ilse et al., ICML 2018"
     gated: ClassVar[bool] = False
 
     def __init__(self, in_features: int, num_classes: int, hidden: PositiveInt = 128):
@@ -26,8 +27,7 @@ class Attention(Pooler):
 
     def forward(self, bags: Bags) -> Pooled:
         scores = self.attention(bags.features).squeeze(1)
-        weights = segment.softmax(scores, bags)
-        return Pooled(segment.weighted_sum(bags.features, weights, bags), scores)
+        return Pooled(segment.attend(bags.features, scores, bags), scores)
 
 
 @register_pooler("gated-attention")

@@ -34,6 +34,8 @@ class CLAM(Pooler):
         instance_weight: Its weight beside the bag loss, which the paper puts at 0.3 to 0.7.
     """
 
+    paper = "Lu et al., Nat. Biomed. Eng. 2021"
+
     def __init__(
         self,
         in_features: int,
@@ -56,7 +58,7 @@ class CLAM(Pooler):
 
     def forward(self, bags: Bags) -> Pooled:
         scores = self.attention(bags.features).squeeze(1)
-        z = segment.weighted_sum(bags.features, segment.softmax(scores, bags), bags)
+        z = segment.attend(bags.features, scores, bags)
         if self.classifiers is None:
             return Pooled(z, scores)
         logits = (z * self.classifiers.weight).sum(2) + self.classifiers.bias

@@ -26,6 +26,8 @@ class DSMIL(Pooler):
         hidden: The width of the queries Q x.
     """
 
+    paper = "Li et al., CVPR 2021"
+
     def __init__(self, in_features: int, num_classes: int, hidden: PositiveInt = 128):
         branches = 1 if num_classes == 2 else num_classes
         super().__init__(in_features, num_classes, out_features=branches * in_features)
@@ -42,6 +44,6 @@ class DSMIL(Pooler):
         # once per tile. The bias of Q x_i is the same for all tiles, and the softmax ignores it.
         keys = self.query(F.embedding(critical, x)) @ self.query.weight
         likeness = segment.dot(x, keys / self.query.out_features**0.5, bags)
-        z = self.value(segment.weighted_sum(x, segment.softmax(likeness, bags), bags)).flatten(1)
+        z = self.value(segment.attend(x, likeness, bags)).flatten(1)
         logits = (scores.gather(0, critical) + self.bag_classifier(z)) / 2
         return Pooled(z, scores.squeeze(1), F.pad(logits, (self.num_classes - logits.shape[1], 0)))

@@ -12,6 +12,8 @@ from milzoo.registry import register_pooler
 class Mean(Pooler):
     """The mean of the tile embeddings."""
 
+    paper = "Wang et al., Pattern Recognition 2018"
+
     def forward(self, bags: Bags) -> Pooled:
         return Pooled(segment.mean(bags.features, bags))
 
@@ -19,6 +21,8 @@ class Mean(Pooler):
 @register_pooler("max")
 class Max(Pooler):
     """The largest value of each feature."""
+
+    paper = "Wang et al., Pattern Recognition 2018"
 
     def forward(self, bags: Bags) -> Pooled:
         return Pooled(segment.max(bags.features, bags))
@@ -33,6 +37,8 @@ class LogSumExp(Pooler):
     The sharpness M leads from the mean to the maximum. The mean inside, where the papers print a
     sum, keeps z from growing with the size of the bag.
     """
+
+    paper = "Ramon and De Raedt, 2000"
 
     def __init__(self, in_features: int, num_classes: int, sharpness: PositiveFloat = 1.0):
         super().__init__(in_features, num_classes)

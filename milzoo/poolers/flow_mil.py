@@ -51,6 +51,7 @@ class FlowMIL(Pooler):
         alternate: Train the bag branch in even epochs, and the latent branch in odd ones.
     """
 
+    paper = "Ma et al., ICCV 2025"
     tasks = ("classification",)
     tile_extras = ("attention", "prototype")
 

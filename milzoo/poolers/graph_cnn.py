@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from milzoo import segment
 from milzoo.bags import Bags
-from milzoo.layers.graph import MOST_FEATURE_TILES, Graph, nearest_in_features, nearest_in_space
+from milzoo.layers.graph import Graph, feature_graph_obstacle
 from milzoo.layers.linear import Linear
 from milzoo.pooler import CohortShape, Pooled, Pooler, Targets
 from milzoo.registry import register_pooler
@@ -35,6 +35,8 @@ class GraphCNN(Pooler):
         link_weight: The weight of the link loss.
         head_weight: The weight of each of the two heads' losses.
     """
+
+    paper = "Tu et al., 2019"
 
     def __init__(
         self,
@@ -70,20 +72,11 @@ class GraphCNN(Pooler):
         return Pooled(embedding, extras=extras | {"clusters": clusters, "adjacency": adjacency})
 
     def build_graph(self, bags: Bags) -> Graph:
-        if bags.coords is None or self.graph == "features":
-            nearest = nearest_in_features(bags, self.neighbours)
-        else:
-            nearest = nearest_in_space(bags.coords, bags.slide_index, self.neighbours)
-        return Graph.from_nearest(nearest, bags)
+        return Graph.of(bags, self.neighbours, self.graph == "features")
 
     def obstacle(self, shape: CohortShape) -> str | None:
         by_features = self.graph == "features" or not shape.has_coords
-        if by_features and shape.most_tiles > MOST_FEATURE_TILES:
-            return (
-                f"builds a graph from features for bags of up to {MOST_FEATURE_TILES:,} tiles, "
-                f"and one has {shape.most_tiles:,}"
-            )
-        return None
+        return feature_graph_obstacle(shape.most_tiles) if by_features else None
 
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
         extras, bags = pooled.extras, targets.bags

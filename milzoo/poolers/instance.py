@@ -18,6 +18,7 @@ class InstancePooler(Pooler):
     sure tile makes the maximum sure. More classes are pooled one by one and renormalised.
     """
 
+    paper = "Wang et al., Pattern Recognition 2018"
     tasks = ("classification",)
 
     def __init__(self, in_features: int, num_classes: int):

@@ -35,6 +35,7 @@ class SparseConvMIL(Pooler):
         backend: Which library convolves. The weights are the same.
     """
 
+    paper = "Lerousseau et al., COMPAY 2021"
     needs_coords = True
 
     def __init__(

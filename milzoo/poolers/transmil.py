@@ -1,17 +1,16 @@
 """TransMIL (Shao et al., NeurIPS 2021)."""
 
 import math
-from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milzoo.bags import Bags
-from milzoo.errors import InputError
 from milzoo.layers.nystrom import NystromAttention
 from milzoo.pooler import Pooled, Pooler
+from milzoo.poolers import Share, check_heads
 from milzoo.registry import register_pooler
 
 
@@ -34,6 +33,7 @@ class TransMIL(Pooler):
         dropout: The rate of dropout after each attention.
     """
 
+    paper = "Shao et al., NeurIPS 2021"
     order_dependent = True
 
     def __init__(
@@ -42,13 +42,9 @@ class TransMIL(Pooler):
         num_classes: int,
         heads: PositiveInt = 8,
         landmarks: PositiveInt = 256,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+        dropout: Share = 0.1,
     ):
-        if in_features % heads:
-            raise InputError(
-                f"transmil: {heads} heads do not divide a width of {in_features}. "
-                "Choose a number that does, as in transmil:heads=1."
-            )
+        check_heads("transmil", heads, in_features)
         super().__init__(in_features, num_classes)
         self.token = nn.Parameter(torch.randn(1, in_features))
         self.norms = nn.ModuleList(nn.LayerNorm(in_features) for _ in range(3))

@@ -19,6 +19,7 @@ from bench.training.optimiser import Optimiser
 from milzoo.hardware import has_native_bf16
 from milzoo.layers.linear import linear
 from tests.milzoo.poolers import plain
+from tests.milzoo.poolers.examples import BUILT_IN
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -46,6 +47,7 @@ def make_bags(sizes, width, coords=True):
 
 def training(pooler, bags, precision="fp32"):
     labels = torch.ones(len(bags), dtype=torch.long)
+    pooler.start_epoch(1)
     bags = bags.with_features(bags.features.detach().to(DTYPES[precision]).requires_grad_())
 
     def step():
@@ -80,7 +82,7 @@ def whole_step(sizes, features, width, precision):
 @pytest.mark.parametrize(
     ("shape", "precision"), [("small", "fp32"), ("odd", "fp32"), *(("slide", p) for p in DTYPES)]
 )
-@pytest.mark.parametrize("name", milzoo.list_poolers())
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_pooler(benchmark, name, shape, precision, mode):
     bags = make_bags(*SHAPES[shape])
     bags = bags.with_features(bags.features.to(DTYPES[precision]))

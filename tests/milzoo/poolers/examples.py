@@ -3,9 +3,15 @@
 import torch
 
 import milzoo
+from milzoo.registry import is_built_in, pooler_class
 
 WIDTH = 16
 PITCH = 256
+BUILT_IN = [
+    name
+    for name in milzoo.list_poolers()
+    if is_built_in(pooler_class(name)) and not pooler_class(name).library
+]
 
 
 def nudged(module, spread=0.1):

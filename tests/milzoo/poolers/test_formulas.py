@@ -7,13 +7,16 @@ from safetensors.torch import load, save
 
 import milzoo
 from milzoo import testing
-from milzoo.registry import pooler_class
-from tests.milzoo.poolers import plain
-from tests.milzoo.poolers.examples import WIDTH, assert_same_with_gradients, make_bags, make_pooler
+from tests.milzoo.poolers import plain, plain_baselines
+from tests.milzoo.poolers.examples import (
+    BUILT_IN,
+    WIDTH,
+    assert_same_with_gradients,
+    make_bags,
+    make_pooler,
+)
 
-BUILT_IN = [
-    name for name in milzoo.list_poolers() if pooler_class(name).__module__.startswith("milzoo.")
-]
+FORMULAS = plain.FORMULAS | plain_baselines.FORMULAS
 VARIANTS = [
     "lse:sharpness=3",
     "instance-lse:sharpness=3",
@@ -26,6 +29,16 @@ VARIANTS = [
     "flow-mil:norm=batch,alternate=true",
     "clam:branches=multi,k=3,instance_loss=ce",
     "transmil:landmarks=6,heads=2",
+    "dtfd-mil:pseudo_bags=3,distil=max",
+    "dtfd-mil:distil=max-min",
+    "acmil:branches=1,k=3",
+    "mhim-mil:warmup=0,high_mask=0.3,low_mask=0.4",
+    "rrt-mil:regions=2,kernel=5,summaries=2,heads=2,shortcut=true",
+    "wikg:neighbours=3,match=dot",
+    "ilra:rank=3,layers=1,heads=2,hidden=10",
+    "patch-gcn:neighbours=2,graph=features,layers=1,hidden=6",
+    "mamba-mil:layers=1,rate=3,states=2",
+    "deep-attn-misl:clusters=3,iterations=2",
 ]
 
 
@@ -69,7 +82,7 @@ def test_outputs_losses_and_gradients_equal_the_plain_formula(
         pooler.extremes.copy_(torch.tensor([-0.5, 0.5]))
     inputs = [bags.features.requires_grad_(), *pooler.parameters()]
     batch = bags, (torch.arange(len(bags)) + 1) % classes, negative_class
-    expected = plain_outputs(plain.FORMULAS[name], pooler, *batch)
+    expected = plain_outputs(FORMULAS[name], pooler, *batch)
     assert_same_with_gradients(outputs(pooler, *batch), expected, inputs)
 
 
@@ -120,6 +133,10 @@ def test_parameter_counts(spec, count):
         ("sparseconvmil:channels=[8,8],depth=3", "does not fit depth=3"),
         ("sparseconvmil:channels=[]", "does not fit"),
         ("transmil:heads=5", "do not divide"),
+        ("rrt-mil:heads=5", "do not divide"),
+        ("rrt-mil:kernel=4", "must be odd"),
+        ("ilra:hidden=12", "do not divide"),
+        ("mhim-mil:random_mask=1", "less than 1"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(spec, message):
