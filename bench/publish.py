@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,18 +12,19 @@ import pandas as pd
 from filelock import FileLock
 
 from bench.experiment import Experiment, store_cache
-from bench.leaderboard import documents, run_tables
+from bench.leaderboard import documents, figure_data, ranks, run_tables
 from bench.leaderboard.board import Board, BoardInfo, with_bare_poolers
+from bench.leaderboard.choices import choose
 from bench.leaderboard.entries import Entries, enter
 from bench.leaderboard.index import write_index
 from bench.leaderboard.naming import board_name, supersede
-from bench.leaderboard.summary import summarise
+from bench.leaderboard.summary import encoder_gaps, summarise
 from bench.output import markup
 from bench.protocol.hashing import checksum
 from milzoo import __version__
 from milzoo.files import write_file
 
-_MADE = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "report.html")
+_MADE = ("leaderboard.csv", "leaderboard.md", "leaderboard.tex", "references.bib", "report.html")
 _ABANDONED_SECONDS = 600
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,11 @@ class Result:
     @property
     def leaderboard(self) -> pd.DataFrame:
         return with_bare_poolers(self.summary)
+
+    @property
+    def encoders(self) -> pd.DataFrame:
+        """The paired tests between encoders. It is empty unless there are several."""
+        return encoder_gaps(self.board)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -103,6 +110,7 @@ def publish(
         for path, content in stored.items():
             if not path.exists() or path.read_bytes() != content:
                 write_file(path, content)
+        supersede(board)
         result = Result(board, entries.failed, tuple(entries.sweeps))
         # The stamp is written last, so a command that is killed on the way leaves work to redo.
         stamp, state = (
@@ -115,19 +123,63 @@ def publish(
             run_tables.write_splits(experiment, board.run_folder)
             run_tables.write_predictions(board)
             _render(result)
+            _render_index(board.folder.parent)
             write_file(stamp, state)
-        supersede(board)
         _remove_scratch(board.folder.parent, board.run_folder, store_cache(out))
     return result
 
 
-def rewrite(folder: str | Path) -> Result:
-    """Make a leaderboard's tables and report again from what it stores. No data is needed."""
-    folder = Path(folder).resolve()
-    result = Result(Board.read(folder))
+def publish_study(folder: Path, boards: Mapping[str, Board]) -> pd.DataFrame:
+    """Write the summary of the boards, each under its task's name. Returns `summary.csv`."""
     with _lock(folder.parent.parent):
-        _render(result)
-    return result
+        table = ranks.write_summary(folder, boards)
+        _render_index(folder.parent)
+    return table
+
+
+def rewrite(
+    folder: str | Path,
+    *,
+    metric: str | None = None,
+    reference: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> Result:
+    """Make a leaderboard's tables and report again from what it stores. No data is needed.
+
+    The keywords are choices that last through later runs.
+
+    Args:
+        metric: The one that ranks and tests the poolers.
+        reference: The row that the gaps are measured from.
+        columns: Those after the ranking metric in the LaTeX table: metrics, and `interval`,
+            `best` and `trials`.
+    """
+    return rewrite_all([Path(folder)], metric, reference, columns)[0]
+
+
+def rewrite_all(
+    folders: Iterable[Path],
+    metric: str | None,
+    reference: str | None,
+    columns: Sequence[str] | None,
+) -> list[Result]:
+    """`rewrite` for several boards. If one refuses a choice, none is changed."""
+    folders = list(dict.fromkeys(folder.resolve() for folder in folders))
+    for folder in folders:
+        choose(Board.read(folder), metric, reference, columns)
+    results = []
+    for folder in folders:
+        with _lock(folder.parent.parent):
+            board = Board.read(folder)
+            if metric or reference or columns:
+                choose(board, metric, reference, columns)
+                board.write()
+            results.append(Result(board))
+            _render(results[-1])
+    for parent in dict.fromkeys(folder.parent for folder in folders):
+        with _lock(parent.parent):
+            _render_index(parent)
+    return results
 
 
 def _lock(out: Path) -> FileLock:
@@ -146,8 +198,20 @@ def _render(result: Result) -> None:
     from bench.report.page import write_report  # Seaborn takes over a second to import.
 
     board, summary = result.board, result.summary
-    write_file(board.folder / "leaderboard.csv", markup.csv(result.leaderboard))
-    write_file(board.folder / "leaderboard.md", documents.as_markdown(board, summary))
-    write_file(board.folder / "leaderboard.tex", documents.as_latex(board, summary))
-    write_index(board.folder.parent)
+    figure_data.refresh(board)
+    files = {
+        "leaderboard.csv": markup.csv(result.leaderboard),
+        "leaderboard.md": documents.as_markdown(board, summary),
+        "leaderboard.tex": documents.as_latex(board, summary),
+        "references.bib": documents.as_bibtex(board),
+    }
+    if board.info.cohort.encoders:
+        files["encoders.csv"] = markup.csv(result.encoders)
+    for name, text in files.items():
+        write_file(board.folder / name, text)
     write_report(board, summary)
+
+
+def _render_index(folder: Path) -> None:
+    """All that is made from several boards, so that none of it outlives a change to one."""
+    write_index(folder)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +81,11 @@ class Design(BaseModel):
     def fixed_test(self) -> bool:
         return len({number for repeat in self.test_sets for number in repeat}) == 1
 
+    @property
+    def given(self) -> bool:
+        """Whether the splits came with the data, so that a repeat only changes the seed."""
+        return "stratified" not in self.text.partition(",")[0]
+
 
 class Row(BaseModel):
     """A pooler on the board. Its name is its label, and on a board of several encoders theirs too.
@@ -101,12 +108,14 @@ class Row(BaseModel):
 class Sweep(BaseModel):
     """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`.
 
-    `features`, `code` and `outdated` are as for a `Row`.
+    `features`, `code` and `outdated` are as for a `Row`. `metric` is the one that the table's
+    `p` tests.
     """
 
     pooler: str
     parameters: list[str]
     search: bool
+    metric: str = ""
     importance: dict[str, Score] = {}
     command: str | None = None
     features: str = ""
@@ -120,6 +129,8 @@ class BoardInfo(BaseModel):
     Attributes:
         data: A hash of the features, the labels and the patients, without the protocol.
         arguments: Those of `bench run` that name the data and the protocol.
+        chosen: The `metric` and the `reference`, if `bench report` chose them.
+        latex_columns: Those that `bench report` chose for the LaTeX table of scores.
     """
 
     format: int = 1
@@ -135,6 +146,8 @@ class BoardInfo(BaseModel):
     tune: int
     metric: str
     reference: str
+    chosen: dict[str, str] = {}
+    latex_columns: list[str] = []
     arguments: list[str]
     plugins: list[str] = []
     rows: dict[str, Row] = {}
@@ -155,17 +168,40 @@ class BoardInfo(BaseModel):
         """A row's pooler, as `--poolers` takes it."""
         return row.removesuffix(row_name("", self.rows[row].features))
 
+    def choose(self, choices: dict[str, str]) -> None:
+        """Set the `metric` or the `reference`, so that it lasts through later runs."""
+        self.chosen = self.chosen | choices
+        for key, value in choices.items():
+            setattr(self, key, value)
+
+    def keep_choices(self, old: BoardInfo, explicit: Collection[str]) -> None:
+        """Keep what `bench report` chose, unless the run's `explicit` settings say otherwise."""
+        self.latex_columns = old.latex_columns
+        overruled = [key for key in explicit if key in old.chosen]
+        overruled = [key for key in overruled if getattr(self, key) != old.chosen[key]]
+        self.choose({key: value for key, value in old.chosen.items() if key not in overruled})
+
     def command(self, verb: str, *more: str) -> str | None:
         """A command on this board's data and protocol. `None` if the bags were in memory."""
         plugins = [word for plugin in self.plugins for word in ("--plugin", plugin)]
-        words = ["python", "-m", "bench", verb, *self.arguments, *plugins, *more]
-        return shlex.join(words) if self.arguments else None
+        words = ["python", "-m", "bench", verb, *self.arguments]
+        for key, value in self.chosen.items():
+            flags = enumerate(pairwise(words), 1)
+            given = [at for at, (a, b) in flags if a == "--set" and b.startswith(f"{key}=")]
+            if given:
+                words[given[-1]] = f"{key}={value}"
+            else:
+                words += ["--set", f"{key}={value}"]
+        return shlex.join([*words, *plugins, *more]) if self.arguments else None
+
+    def command_for(self, rows: Iterable[str]) -> str | None:
+        """The command that runs these rows."""
+        tune = ["--tune", str(self.tune)] if self.tune else []
+        return self.command("run", *tune, "--poolers", *dict.fromkeys(map(self.label, rows)))
 
     @property
     def run_command(self) -> str | None:
-        tune = ["--tune", str(self.tune)] if self.tune else []
-        labels = dict.fromkeys(map(self.label, self.rows))
-        return self.command("run", *tune, "--poolers", *labels) if self.rows else None
+        return self.command_for(self.rows) if self.rows else None
 
 
 @dataclass
@@ -176,12 +212,14 @@ class Board:
             name, which the file divides into `pooler` and `features`.
         test_set: For a fixed test set, whose bootstrap needs more than the scores: `labels`,
             `patients` as bare numbers, and each trial's packed predictions under its key.
+        resampled: The bootstrap's scores so far, by metric and trial key. They are not stored.
     """
 
     folder: Path
     info: BoardInfo
     trials: pd.DataFrame
     test_set: dict[str, NDArray[Any]] = field(default_factory=dict)
+    resampled: dict[tuple[str, str], NDArray[Any]] = field(default_factory=dict, init=False)
 
     @classmethod
     def read(cls, folder: Path) -> Board:

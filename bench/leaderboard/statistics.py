@@ -1,91 +1,144 @@
-"""Whether one pooler beats another. docs/statistics.md gives the reasoning and the error rates."""
+"""Whether one row beats another. docs/statistics.md gives the reasoning and the error rates."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from milzoo.tasks.base import Floats, Indices
+from milzoo.tasks.base import Floats
 
 ALPHA = 0.05
 POWER = 0.8
 
+_ROUNDING = 1e-10
+"""A gap or an error below this share of the scores is floating-point noise."""
 
-@dataclass(frozen=True)
-class Difference:
-    """A mean paired difference, its standard error, and that error's degrees of freedom."""
+_GRID = np.linspace(-8, 8, 161)
+_NORMAL = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 
-    mean: float
-    error: float
+
+class Noise(NamedTuple):
+    """One source of error in the rows' mean scores, and the degrees of freedom of its estimate.
+
+    `deviations` is (draws, rows), scaled so that `deviations.T @ deviations` is the covariance.
+    """
+
+    deviations: Floats
     df: float
 
-    @property
-    def p(self) -> float:
-        if abs(self.mean) < 1e-12:
-            return 1.0
-        if self.error < 1e-12:  # Every pair gave the same gap, which leaves only the sign test.
-            return float(0.5**self.df)
-        return float(2 * stdtr(self.df, -abs(self.mean) / self.error))
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        margin = float(stdtrit(self.df, 1 - ALPHA / 2)) * self.error
-        return self.mean - margin, self.mean + margin
+class Gap(NamedTuple):
+    """A paired difference. `low` to `high` leaves out zero exactly when `p` is below `ALPHA`.
 
-    def detectable(self, comparisons: int) -> float:
-        """The smallest true gap that is found with `POWER`, as one of so many comparisons."""
-        quantiles = stdtrit(self.df, 1 - ALPHA / 2 / comparisons) + stdtrit(self.df, POWER)
-        return float(quantiles) * self.error
-
-
-def corrected_t(differences: Floats, test_ratio: float) -> Difference | None:
-    """Nadeau and Bengio's (2003) test for resampled splits, whose training parts overlap.
-
-    `test_ratio` is the size of a test part over the size of the rest.
+    `detectable` is the smallest true gap that would be found with `POWER`.
     """
-    count = len(differences)
-    if count < 2:
-        return None
-    variance = (1 / count + test_ratio) * differences.var(ddof=1)
-    return Difference(float(differences.mean()), math.sqrt(variance), count - 1)
+
+    mean: float
+    low: float
+    high: float
+    p: float
+    detectable: float
 
 
-def bootstrap_weights(labels: Indices, patients: Indices, samples: int, seed: int = 0) -> Floats:
-    """(samples, bags): how often each bag is drawn when patients are resampled within classes."""
-    random = np.random.default_rng(seed)
-    _, first, patient = np.unique(patients, return_index=True, return_inverse=True)
-    draws = np.zeros((samples, len(first)))
-    for label in np.unique(labels[first]):
-        members = np.flatnonzero(labels[first] == label)
-        chances = np.full(len(members), 1 / len(members))
-        draws[:, members] = random.multinomial(len(members), chances, samples)
-    return draws[:, patient]
+class Estimates(NamedTuple):
+    """The mean scores of some rows on the same splits, and how far they could be off."""
+
+    rows: list[str]
+    means: Floats
+    noise: list[Noise]
+
+    def gaps(self, pairs: Sequence[tuple[str, str]]) -> list[Gap]:
+        """Each pair's first row minus its second. The intervals hold for all pairs at once."""
+        if not pairs:
+            return []
+        mean, error, df, correlation = self._differences(pairs)
+
+        def adjusted(p: float) -> float:
+            return any_below(p, len(pairs), correlation, sides=2)
+
+        level = brentq(lambda p: adjusted(p) - ALPHA, ALPHA / len(pairs) / 2, 2 * ALPHA)
+        margin = stdtrit(df, 1 - level / 2) * error
+        p = [adjusted(2 * tail) for tail in stdtr(df, -np.abs(_ratio(mean, error)))]
+        detectable = margin + stdtrit(df, POWER) * error
+        columns = np.column_stack([mean, mean - margin, mean + margin, p, detectable])
+        return [Gap(*line) for line in columns.tolist()]
+
+    def could_be_best(self, row: str, among: Sequence[str], lower_is_better: bool) -> bool:
+        """Multiple comparisons with the best (Hsu, 1984): a one-sided test against each rival.
+
+        Only the test of the row that is truly best can go wrong, so the rows need no correction
+        for each other.
+        """
+        rivals = [(other, row) for other in among if other != row]
+        mean, error, df, correlation = self._differences(rivals)
+        behind = _ratio(-mean if lower_is_better else mean, error)
+        return any_below(stdtr(df, -behind).min(), len(rivals), correlation, sides=1) >= ALPHA
+
+    def interval(self, row: str, limits: tuple[float, float], patients: int) -> tuple[float, float]:
+        """The 95% interval of one score. Near one of its metric's `limits` it is lopsided."""
+        weights = (np.array(self.rows) == row)[:, None].astype(float)
+        mean, error, df = (float(each[0]) for each in self._combined(weights)[:3])
+        quantile, (least, most) = float(stdtrit(df, 1 - ALPHA / 2)), limits
+        if np.isfinite(limits).all():
+            span = most - least
+            low, high = _wilson((mean - least) / span, error / span, quantile, patients)
+            return least + span * low, least + span * high
+        # With one limit, the interval is even on the log of the distance from it.
+        limit = least if np.isfinite(least) else most
+        stretch = np.exp(quantile * error / (abs(mean - limit) or 1))
+        low, high = sorted(limit + (mean - limit) * factor for factor in (stretch, 1 / stretch))
+        return float(low), float(high)
+
+    def _differences(
+        self, pairs: Sequence[tuple[str, str]]
+    ) -> tuple[Floats, Floats, Floats, float]:
+        first, second = np.array(self.rows)[:, None] == np.array(pairs).T[:, None]
+        mean, error, df, correlation = self._combined(first.astype(float) - second)
+        rounding = _ROUNDING * np.abs(self.means).max()
+        mean = np.where(np.abs(mean) <= rounding, 0, mean)
+        # The same gap on every split leaves only the sign test. This error gives its p value.
+        by_sign = np.abs(mean / stdtrit(df, np.maximum(0.5**df, 1e-12) / 2))
+        return mean, np.where(error <= rounding, by_sign, error), df, correlation
+
+    def _combined(self, weights: Floats) -> tuple[Floats, Floats, Floats, float]:
+        """Weighted sums of the rows, their errors, degrees of freedom and mean correlation."""
+        parts = [source.deviations @ weights for source in self.noise]
+        variances = np.array([(part**2).sum(0) for part in parts])
+        error, dfs = np.sqrt(variances.sum(0)), np.array([source.df for source in self.noise])
+        varies = error > _ROUNDING * np.abs(self.means).max()
+        shares = variances / np.where(varies, error**2, 1)
+        df = 1 / np.where(varies, (shares**2).T @ (1 / dfs), 1 / dfs[0])  # Welch-Satterthwaite.
+        unit = np.vstack(parts)[:, varies] / error[varies]
+        pairs = max(len(error) * (len(error) - 1), 1)
+        correlation = ((unit.sum(1) ** 2).sum() - varies.sum()) / pairs
+        return self.means @ weights, error, df, float(correlation)
 
 
-def paired_bootstrap(differences: Floats, resampled: Floats, patients: int) -> Difference | None:
-    """A bootstrap over patients and seeds, for a fixed test set.
+def any_below(p: float, tests: int, correlation: float, sides: int) -> float:
+    """Dunnett's correction: the chance that any of so many tests gives `p` or less by luck.
 
-    `differences` is (seeds,), and `resampled` is (seeds, samples): the same under each draw of
-    patients. The variance that drawing seeds adds is known exactly, so they need not be drawn.
-    Few seeds estimate it poorly, which the degrees of freedom allow for (Welch-Satterthwaite).
+    Tests that share a row are correlated, which makes the correction milder than Bonferroni's.
     """
-    seeds = len(differences)
-    resampled = resampled[:, np.isfinite(resampled).all(0)]
-    if seeds < 2 or resampled.shape[1] < 2 or patients < 2:
-        return None
-    by_patients = resampled.mean(0).var(ddof=1)
-    by_seeds = resampled.var(0, ddof=1).mean() / seeds
-    variance = by_patients + by_seeds
-    doubt = by_patients**2 / (patients - 1) + by_seeds**2 / (seeds - 1)
-    df = variance**2 / doubt if variance > 1e-24 else patients - 1
-    return Difference(float(differences.mean()), math.sqrt(variance), float(df))
+    if tests == 1:
+        return float(p)
+    shared = np.clip(correlation, 0, 0.9)
+    centre, spread, z = np.sqrt(shared) * _GRID, np.sqrt(1 - shared), -ndtri(p / sides)
+    inside = ndtr((z - centre) / spread) - (sides - 1) * ndtr((-z - centre) / spread)
+    return float(np.clip((1 - inside**tests) @ _NORMAL, p, 1))
 
 
-def holm(p: Sequence[float]) -> list[float]:
-    """P values adjusted so that the chance of any false finding among them stays below alpha."""
-    order = np.argsort(p)
-    adjusted = np.empty(len(p))
-    adjusted[order] = np.maximum.accumulate(np.sort(p) * np.arange(len(p), 0, -1)).clip(max=1)
-    return list(map(float, adjusted))
+def _ratio(mean: Floats, error: Floats) -> Floats:
+    return mean / np.where(error > 0, error, 1)
+
+
+def _wilson(share: float, error: float, quantile: float, patients: int) -> tuple[float, float]:
+    """Wilson's interval, at the sample size that would give a proportion this error.
+
+    A perfect score has no error to go by, and takes the number of patients.
+    """
+    variance = max(share * (1 - share), 0)
+    pull = quantile**2 * (error**2 / variance if variance > _ROUNDING else 1 / patients)
+    centre, margin = share + pull / 2, (pull * variance + pull**2 / 4) ** 0.5
+    return max((centre - margin) / (1 + pull), 0), min((centre + margin) / (1 + pull), 1)

@@ -1,23 +1,32 @@
-"""From a board's trials to its conclusions: the content of `leaderboard.csv`."""
+"""From a board's trials to its conclusions: the content of `leaderboard.csv` and `encoders.csv`."""
 
-from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bench.leaderboard import statistics
 from bench.leaderboard.board import Board
-from bench.leaderboard.statistics import Difference
-from bench.trials.controls import is_control
-from milzoo.tasks import TITLES, as_loss
-from milzoo.tasks.base import Floats
+from bench.leaderboard.statistics import Estimates
+from bench.leaderboard.uncertainty import by_split, estimate
+from bench.protocol.entrants import row_name
+from bench.trials.controls import CHANCE, LINEAR_PROBE, is_control
+from milzoo.tasks import LOWER_IS_BETTER, TITLES, as_loss
 
-BOOTSTRAP_SAMPLES = 1000
+KINDS = ["pooler", "control", "incomplete", "outdated", "not applicable"]
+"""The kinds of row, in the order of a table. Only the first is ranked."""
 
 COSTS = ["parameters", "train_seconds", "tiles_per_second"]
 COMPARISON = ["difference", "interval_low", "interval_high", "p", "detectable"]
+PROBE = ["probe_difference", "probe_low", "probe_high", "probe_p"]
+FORECAST = "detectable_with_twice_the_repeats"
+
+_LIMITS = {
+    **dict.fromkeys(["cross_entropy", "mae", "rmse"], (0, np.inf)),
+    **dict.fromkeys(["kappa", "spearman"], (-1.0, 1.0)),
+    "r2": (-np.inf, 1),
+}
+"""The values that a metric can take. All others lie from 0 to 1."""
 
 
 def metrics_in(trials: pd.DataFrame) -> list[str]:
@@ -27,100 +36,151 @@ def metrics_in(trials: pd.DataFrame) -> list[str]:
 def mean_and_std(trials: pd.DataFrame, columns: list[str]) -> dict[str, object]:
     """Over the trials that succeeded. `<column>_n` counts those in which it is defined."""
     ok = trials[trials.status == "ok"].reindex(columns=columns).astype(float)
+    means, stds, counts = ok.mean(), ok.std(ddof=1), ok.count()
     row: dict[str, object] = {"trials": len(ok)}
     for column in columns:
-        row |= {f"{column}_mean": ok[column].mean(), f"{column}_std": ok[column].std(ddof=1)}
-    return row | {"failed": len(trials) - len(ok)} | {f"{c}_n": ok[c].count() for c in columns}
+        row |= {f"{column}_mean": means[column], f"{column}_std": stds[column]}
+    return row | {"failed": len(trials) - len(ok)} | {f"{c}_n": counts[c] for c in columns}
+
+
+def kinds_of(board: Board) -> dict[str, str]:
+    """Each row's kind. A ranked pooler has a score on every split where another has one."""
+    info, scores = board.info, by_split(board, board.info.metric)
+    finished = board.trials.pooler[board.trials.status == "ok"].value_counts()
+    splits = sum(map(len, info.design.test_sets))
+    kinds = {row: "control" for row in board.trials.pooler.unique() if is_control(row)}
+    for name, row in info.rows.items():
+        trained = "pooler" if finished.get(name) == splits else "incomplete"
+        kinds[name] = "not applicable" if row.skipped else "outdated" if row.outdated else trained
+    defined = scores[[row for row, kind in kinds.items() if kind == "pooler"]].notna()
+    lacking = defined.columns[defined.sum() < defined.any(axis=1).sum()]
+    return kinds | dict.fromkeys(lacking, "incomplete")
+
+
+def comparable_means(board: Board) -> "pd.Series[float]":
+    """The mean score of each ranked pooler, and of each control that shares their splits.
+
+    The best comes first.
+    """
+    kinds, scores = pd.Series(kinds_of(board), dtype=str), by_split(board, board.info.metric)
+    poolers, controls = (list(kinds.index[kinds == kind]) for kind in KINDS[:2])
+    scores = scores[poolers + controls].astype(float)
+    means = scores[scores[poolers or controls].notna().any(axis=1)].mean(skipna=False).dropna()
+    return means.sort_values(ascending=board.info.metric in LOWER_IS_BETTER, kind="stable")
 
 
 def summarise(board: Board) -> pd.DataFrame:
-    """A line for each pooler, best first, then the controls, then those that could not run."""
+    """A line for each row: the ranked poolers, best first, and then the other `KINDS`."""
     info = board.info
     rows: list[dict[Any, Any]] = []
     diagnostics = [column for column in board.trials if str(column).startswith("diagnostic_")]
     by_pooler = dict(iter(board.trials.groupby("pooler")))
-    for label in dict.fromkeys([*info.rows, *map(str, by_pooler)]):
+    for label, kind in kinds_of(board).items():
         trials = by_pooler.get(label, board.trials[:0])
-        skipped = info.rows[label].skipped if label in info.rows else None
-        kind = "control" if is_control(label) else "not applicable" if skipped else "pooler"
         rows.append(
             {"pooler": label}
-            | ({"features": _features(board, label, trials)} if info.cohort.encoders else {})
+            | ({"features": features_of(board, label)} if info.cohort.encoders else {})
             | mean_and_std(trials, metrics_in(board.trials))
             | trials.reindex(columns=COSTS + diagnostics).astype(float).mean().to_dict()
-            | {"kind": kind, "note": skipped}
+            | {"kind": kind, "note": info.rows[label].skipped if label in info.rows else None}
         )
-    kinds, score = ["pooler", "control", "not applicable"], f"{info.metric}_mean"
-    rows.sort(key=lambda r: (kinds.index(r["kind"]), as_loss(info.metric, r[score])))
-    table = pd.DataFrame(rows).set_index("pooler")
-    scored = table.index[(table.kind == "pooler") & table[score].notna()].tolist()
-    table = table.join(_comparisons(board, scored))
-    return table.reset_index().round({"parameters": 0}).astype({"parameters": "Int64"})
+    rows.sort(
+        key=lambda r: (KINDS.index(r["kind"]), as_loss(info.metric, r[f"{info.metric}_mean"]))
+    )
+    table = pd.DataFrame(rows).set_index("pooler").join(_conclusions(board)).reset_index()
+    return table.round({"parameters": 0}).astype({"parameters": "Int64", "rank": "Int64"})
 
 
-def _features(board: Board, row: str, trials: pd.DataFrame) -> str:
-    return board.info.rows[row].features if row in board.info.rows else trials.features.iloc[0]
+def features_of(board: Board, row: str) -> str:
+    """A row's encoder, on a board that has several."""
+    if row in board.info.rows:
+        return board.info.rows[row].features
+    control, encoders = row.partition(")")[0] + ")", board.info.cohort.encoders
+    return next((name for name in encoders if row == row_name(control, name)), "")
 
 
 def reference_of(board: Board, poolers: list[str]) -> str | None:
-    """The suite's reference, or else the first that was entered: never one picked by its score."""
-    candidates = [board.info.reference, *board.info.rows, *sorted(poolers)]
-    return next((label for label in candidates if label in poolers), None)
+    """The board's reference, or else the first that was entered: never one picked by its score."""
+    return next((row for row in [board.info.reference, *board.info.rows] if row in poolers), None)
 
 
-def _comparisons(board: Board, poolers: list[str]) -> pd.DataFrame:
-    """`poolers` are sorted best first."""
-    table = pd.DataFrame(np.nan, index=pd.Index(poolers), columns=COMPARISON)
+def encoder_gaps(board: Board) -> pd.DataFrame:
+    """For each pooler and the linear probe, the score on `features` minus that on `versus`."""
+    rows = list(comparable_means(board).index) if board.info.cohort.encoders else []
+    estimates = estimate(board, rows) if can_test(board) else None
+    rows = estimates.rows if estimates else []
+    lines = [
+        (label, one, other)
+        for label in dict.fromkeys([*map(board.info.label, board.info.rows), LINEAR_PROBE])
+        for one, other in combinations(board.info.cohort.encoders, 2)
+        if row_name(label, one) in rows and row_name(label, other) in rows
+    ]
+    table = pd.DataFrame(lines, columns=["pooler", "features", "versus"])
+    pairs = [(row_name(label, one), row_name(label, other)) for label, one, other in lines]
+    gaps = map(tuple, estimates.gaps(pairs) if estimates else [])
+    return table.join(pd.DataFrame(gaps, columns=COMPARISON, dtype=float))
+
+
+def is_better(metric: str, difference: Any) -> Any:
+    """Whether a gap favours its first row."""
+    return difference < 0 if metric in LOWER_IS_BETTER else difference > 0
+
+
+def can_test(board: Board) -> bool:
+    """One trial cannot show how much a score depends on the seed."""
+    return sum(map(len, board.info.design.test_sets)) > 1
+
+
+def _conclusions(board: Board) -> pd.DataFrame:
+    info, means = board.info, comparable_means(board)
+    rows = list(means.index)
+    poolers = [row for row in rows if not is_control(row)]
     reference = reference_of(board, poolers)
-    if reference is None:
-        return table.assign(reference=None, tied_with_best=None)
-    compare = _bootstrap(board) if board.info.design.fixed_test else _resampled(board)
-    versus = {p: d for p in poolers if p != reference and (d := compare(p, reference))}
-    adjusted = statistics.holm([difference.p for difference in versus.values()])
-    for (pooler, d), p in zip(versus.items(), adjusted, strict=True):
-        table.loc[pooler] = [d.mean, *d.interval, p, d.detectable(len(versus))]
-    # The best is picked after the fact, so any pair could have been the one under test.
-    pairs = {pair: d.p for pair in combinations(poolers, 2) if (d := compare(*pair))}
-    corrected = dict(zip(pairs, statistics.holm(list(pairs.values())), strict=True))
-    tied = [corrected.get((poolers[0], pooler), 1) >= statistics.ALPHA for pooler in poolers]
-    return table.assign(reference=reference, tied_with_best=tied)
+    ranks = means[poolers].round(12).rank(method="min", ascending=info.metric in LOWER_IS_BETTER)
+    lines: dict[str, dict[str, Any]] = {row: {} for row in rows}
+    for pooler in poolers:
+        lines[pooler] = {"rank": ranks[pooler], "reference": reference}
+    if estimates := estimate(board, rows):
+        tested = len(set(board.test_set.get("patients", ())))
+        patients = tested or info.cohort.patients or info.cohort.bags
+        for row in estimates.rows:
+            low, high = estimates.interval(row, _LIMITS.get(info.metric, (0, 1)), patients)
+            lines[row] |= {"score_low": low, "score_high": high}
+        if reference and can_test(board):
+            _add_tests(lines, board, estimates, poolers, reference)
+    columns = [*COMPARISON, "reference", "tied_with_best", "rank", "score_low", "score_high"]
+    columns += [*PROBE, "beats_chance", FORECAST]
+    table = pd.DataFrame(list(lines.values()), index=pd.Index(rows), columns=columns, dtype=object)
+    words = ["reference", "tied_with_best", "beats_chance"]
+    return table.astype(dict.fromkeys(table.columns.drop(words), float))
 
 
-def _by_split(board: Board, column: str) -> pd.DataFrame:
-    ok = board.trials[(board.trials.status == "ok") & board.trials[board.info.metric].notna()]
-    return ok.pivot(index=["repeat", "fold"], columns="pooler", values=column)
-
-
-def _resampled(board: Board) -> Callable[[str, str], Difference | None]:
-    design, scores = board.info.design, _by_split(board, board.info.metric)
-    test_sets = [design.test_sets[repeat][fold] for repeat, fold in scores.index]
-
-    def compare(one: str, other: str) -> Difference | None:
-        # Seeds on one test set are averaged: they are no new evidence about other patients.
-        differences = (scores[one] - scores[other]).groupby(test_sets).mean().dropna()
-        return statistics.corrected_t(differences.to_numpy(float), design.test_ratio)
-
-    return compare
-
-
-def _bootstrap(board: Board) -> Callable[[str, str], Difference | None]:
-    task, metric, stored = board.info.task, board.info.metric, board.test_set
-    if not stored:
-        return lambda one, other: None
-    scores, keys = _by_split(board, metric), _by_split(board, "key")
-    labels, patients = stored["labels"], stored["patients"]
-    weights = statistics.bootstrap_weights(task.strata(labels), patients, BOOTSTRAP_SAMPLES)
-    resampled: dict[str, Floats] = {
-        key: task.weighted(metric, labels, task.unpack(stored[key]), weights)
-        for key in set(board.trials.key) & stored.keys()
-    }
-
-    def compare(one: str, other: str) -> Difference | None:
-        paired = keys[[one, other]].isin(list(resampled)).all(axis=1)
-        if not paired.any():
-            return None
-        gaps = [resampled[a] - resampled[b] for a, b in keys.loc[paired, [one, other]].to_numpy()]
-        differences = (scores[one] - scores[other])[paired].to_numpy(float)
-        return statistics.paired_bootstrap(differences, np.array(gaps), len(set(patients)))
-
-    return compare
+def _add_tests(
+    lines: dict[str, dict[str, Any]],
+    board: Board,
+    estimates: Estimates,
+    poolers: list[str],
+    reference: str,
+) -> None:
+    metric, design = board.info.metric, board.info.design
+    versus = [(pooler, reference) for pooler in poolers if pooler != reference]
+    for (pooler, _), gap in zip(versus, estimates.gaps(versus), strict=True):
+        lines[pooler] |= dict(zip(COMPARISON, gap, strict=True))
+    for pooler in poolers if versus else ():
+        tied = estimates.could_be_best(pooler, poolers, metric in LOWER_IS_BETTER)
+        lines[pooler]["tied_with_best"] = tied
+    # One seed on given splits cannot show what more seeds would do.
+    if (not design.given or len(design.test_sets) > 1) and (
+        longer := estimate(board, estimates.rows, times=2)
+    ):
+        for (pooler, _), gap in zip(versus, longer.gaps(versus), strict=True):
+            lines[pooler][FORECAST] = gap.detectable
+    for control in (LINEAR_PROBE, CHANCE):
+        pairs = [(pooler, row_name(control, features_of(board, pooler))) for pooler in poolers]
+        pairs = [pair for pair in pairs if pair[1] in estimates.rows]
+        for (pooler, _), gap in zip(pairs, estimates.gaps(pairs), strict=True):
+            if control == LINEAR_PROBE:
+                lines[pooler] |= dict(zip(PROBE, gap, strict=False))
+            else:
+                ends = is_better(metric, gap.low) and is_better(metric, gap.high)
+                lines[pooler]["beats_chance"] = ends

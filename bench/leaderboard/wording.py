@@ -1,121 +1,44 @@
-"""A board's summary as tables and sentences, in plain text for any format to escape."""
-
-from collections.abc import Sequence
-from typing import Any
+"""What a board says around its tables, in plain text for any format to escape."""
 
 import pandas as pd
 
-from bench.leaderboard import statistics
 from bench.leaderboard.board import Board, BoardInfo
-from bench.leaderboard.summary import metrics_in
-from bench.output.markup import TextTable
+from bench.leaderboard.cells import MISSING as MISSING
+from bench.leaderboard.sweep_tables import sweep_table as sweep_table
+from bench.leaderboard.tables import chosen_table as chosen_table
+from bench.leaderboard.tables import comparison_table as comparison_table
+from bench.leaderboard.tables import metric_name
+from bench.leaderboard.tables import scores_table as scores_table
+from bench.leaderboard.verdict import listed
+from bench.trials.controls import BAG_SIZE, CHANCE, LINEAR_PROBE
 from milzoo.embedders import embedder_class
 from milzoo.errors import counted, some
 from milzoo.options import format_value
-from milzoo.tasks import TITLES, as_loss
 
-MISSING = "\N{EN DASH}"
-TIED = "†"
-
-
-def plus_minus(row: Any, column: str) -> str:
-    """`0.912 ± 0.020`, with the count if some trials left the value undefined."""
-    mean, std, count = (row[f"{column}_{part}"] for part in ("mean", "std", "n"))
-    if not count:
-        return MISSING
-    text = f"{mean:.3f}" if pd.isna(std) else f"{mean:.3f} ± {std:.3f}"
-    return text if count == row["trials"] else f"{text} (n={count})"
+_CONTROLS = {
+    LINEAR_PROBE: "is a linear model on each bag's mean tile",
+    BAG_SIZE: "sees only the number of tiles",
+    CHANCE: "sees nothing",
+}
 
 
-def trial_count(row: Any) -> str:
-    return f"{row['trials']} ({row['failed']} failed)" if row["failed"] else str(row["trials"])
+def subject(info: BoardInfo) -> str:
+    """What is predicted."""
+    task = info.task
+    return f"Target: {task.target} ({task.headline})" if task.target else f"Task: {task.headline}"
 
 
-def tile_metrics(board: Board) -> list[str]:
-    return [
-        metric for metric in metrics_in(board.trials) if metric not in board.info.task.catalogue
-    ]
-
-
-def scores_table(
-    board: Board, summary: pd.DataFrame, shown: Sequence[str] | None = None
-) -> TextTable:
-    """Mean ± std, the ranking metric first. The best of each column is bold."""
-    shown = list(dict.fromkeys([board.info.metric, *(shown or metrics_in(board.trials))]))
-    ran = summary[summary.kind != "not applicable"].to_dict("records")
-    contest = sum(row["kind"] == "pooler" and row["trials"] > 0 for row in ran) > 1
-    rows = [
-        [
-            f"{row['pooler']} {TIED}"
-            if contest and row["tied_with_best"] is True
-            else row["pooler"],
-            trial_count(row),
-            *(plus_minus(row, metric) for metric in shown),
-        ]
-        for row in ran
-    ]
-    bold = set()
-    for column, metric in enumerate(shown, 2):
-        losses = [as_loss(metric, r[f"{metric}_mean"]) for r in ran if r["kind"] == "pooler"]
-        if contest and min(losses) < float("inf"):
-            bold |= {(row, column) for row, loss in enumerate(losses) if loss == min(losses)}
-    return TextTable(["Pooler", "Trials", *(TITLES[m] for m in shown)], rows, bold)
-
-
-def comparison_table(board: Board, summary: pd.DataFrame) -> TextTable:
-    """Each pooler's gap to the reference, and its cost."""
-    rows = []
-    for row in summary[summary.kind == "pooler"].to_dict("records"):
-        gap = ["reference" if row["pooler"] == row["reference"] else MISSING, MISSING, MISSING]
-        if pd.notna(row["difference"]):
-            interval = f"{_signed(row['interval_low'])} to {_signed(row['interval_high'])}"
-            gap = [_signed(row["difference"]), interval, _p(row["p"])]
-        costs = [
-            MISSING if pd.isna(row[key]) else format(row[key], form)
-            for key, form in [
-                ("parameters", ","),
-                ("train_seconds", ",.1f"),
-                ("tiles_per_second", ",.0f"),
-            ]
-        ]
-        rows.append([row["pooler"], *gap, *costs])
-    gap = [f"{TITLES[board.info.metric]} gap", "95% interval", "p (Holm)"]
-    return TextTable(["Pooler", *gap, "Pooling parameters", "Training (s)", "Tiles/s"], rows)
+def name_of_test(info: BoardInfo) -> str:
+    if info.design.fixed_test:
+        return "a paired bootstrap over test patients and seeds"
+    return "the corrected resampled t test"
 
 
 def findings(board: Board, summary: pd.DataFrame) -> list[str]:
-    """How to read the tables, and all that they leave out."""
-    info, trials = board.info, board.trials
-    lines = ["Mean ± sample standard deviation over the trials' test parts."]
-    if summary.difference.notna().any():
-        test = (
-            "a paired bootstrap over test patients and seeds"
-            if info.design.fixed_test
-            else "the corrected resampled t test"
-        )
-        reference, gap = summary.reference.dropna().iloc[0], summary.detectable.median()
-        lines += [
-            f"{TIED} cannot be told from the best in {_name(info.metric)}: {test} at "
-            f"{statistics.ALPHA:.0%}, Holm-corrected over all pairs. The p values against "
-            f"{reference} are corrected over its pairs alone, so they are less strict.",
-            f"Against {reference}, this run could detect a gap of about {gap:.3f} "
-            f"({statistics.POWER:.0%} power, the median over poolers). A smaller one may be real "
-            "and still go unseen."
-            if gap < 1
-            else "This run has too few trials to detect a gap of any size.",
-        ]
-    elif trials[info.metric].isna().all():
-        lines.append(
-            f"No test part allows {_name(info.metric)}, so nothing is ranked. Use fewer folds."
-        )
-    elif (summary.kind == "pooler").sum() > 1:
-        lines.append(f"{TIED} cannot be told from the best: a test needs two trials or more.")
-    skipped = ((label, row.skipped) for label, row in info.rows.items() if row.skipped)
-    lines += [f"{label} is not applicable: it {reason}." for label, reason in skipped]
-    for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
-        lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")
-    lines += info.cohort.problems
-    for row in summary.to_dict("records"):
+    """How to read the table of scores, and all that it leaves out."""
+    info = board.info
+    lines = [*_legend(info, summary), *not_ranked(board, summary), *info.cohort.problems]
+    for row in summary[summary.kind == "pooler"].to_dict("records"):
         own = {
             str(k): v for k, v in row.items() if str(k).startswith("diagnostic_") and pd.notna(v)
         }
@@ -127,17 +50,56 @@ def findings(board: Board, summary: pd.DataFrame) -> list[str]:
     return lines
 
 
-def chosen_table(board: Board) -> TextTable | None:
-    """What tuning chose on each split, beside the test score that it led to."""
-    if "chosen" not in board.trials:
-        return None
-    metric, tuned = board.info.metric, board.trials[board.trials.chosen.notna()]
-    rows = [
-        [row["pooler"], row["chosen"], str(row["repeat"]), str(row["fold"]), f"{row[metric]:.3f}"]
-        for row in tuned.to_dict("records")
+def _legend(info: BoardInfo, summary: pd.DataFrame) -> list[str]:
+    lines = ["Scores are the mean ± sample standard deviation over the trials' test sets."]
+    if summary.score_low.notna().any():
+        seeds = " and of seeds" if summary.trials.max() > 1 else ", but not of the one seed"
+        lines[0] += f" The interval covers the choice of patients{seeds}."
+    if summary.tied_with_best.notna().any():
+        lines.append(
+            f"Could be best: 'no' means that another pooler is shown to have a better "
+            f"{metric_name(info.metric)} (multiple comparisons with the best, one-sided at 5%, by "
+            f"{name_of_test(info)}). 'Yes' is no proof of being equal."
+        )
+        if not summary.tied_with_best.dropna().is_monotonic_decreasing:
+            lines[-1] += " A pooler whose gaps vary more can keep its 'yes' at a worse mean."
+    present = (c for c in _CONTROLS if summary.pooler.str.startswith(c).any())
+    controls = "; ".join(f"{control} {_CONTROLS[control]}" for control in present)
+    return [*lines, f"Rows in brackets are controls: {controls}."] if controls else lines
+
+
+def outdated_rows(info: BoardInfo) -> list[str]:
+    if not (rows := [name for name, row in info.rows.items() if row.outdated]):
+        return []
+    command, them = info.command_for(rows), "them" if len(rows) > 1 else "it"
+    return [
+        f"Not ranked or tested, because earlier code made {them}: {listed(rows, 25)}. "
+        + (f"To rerun {them}: {command}" if command else f"Run {them} again.")
     ]
-    header = ["Pooler", "Chosen on validation", "Repeat", "Fold", f"Test {_name(metric)}"]
-    return TextTable(header, rows, text_columns=2)
+
+
+def outdated_sweeps(info: BoardInfo) -> list[str]:
+    return [
+        f"Earlier code made the sweep {name}. "
+        + (f"To rerun it: {sweep.command}" if sweep.command else "Run it again.")
+        for name, sweep in info.sweeps.items()
+        if sweep.outdated
+    ]
+
+
+def not_ranked(board: Board, summary: pd.DataFrame) -> list[str]:
+    """Which poolers have no rank, and why."""
+    info, trials = board.info, board.trials
+    lines, splits = outdated_rows(info), sum(map(len, info.design.test_sets))
+    for row in summary[summary.kind == "incomplete"].to_dict("records"):
+        lines.append(
+            f"{row['pooler']} is not ranked or tested: its {metric_name(info.metric)} comes from "
+            f"only {row[f'{info.metric}_n']} of {counted(splits, 'split')}."
+        )
+    for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
+        lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")
+    skipped = ((label, row.skipped) for label, row in info.rows.items() if row.skipped)
+    return lines + [f"{label} is not applicable: it {reason}." for label, reason in skipped]
 
 
 def facts(info: BoardInfo) -> dict[str, str]:
@@ -173,39 +135,3 @@ def facts(info: BoardInfo) -> dict[str, str]:
         "Fingerprint": info.fingerprint,
     }
     return {name: text for name, text in found.items() if text}
-
-
-def sweep_table(board: Board, name: str, table: pd.DataFrame) -> TextTable:
-    """The validation score that picks the best row, which is bold, then the test scores."""
-    parameters, select = board.info.sweeps[name].parameters, board.info.settings["train.select"]
-    tested = [board.info.metric, "accuracy", *board.info.task.main_metrics, "instance_auc"]
-    shown = [m for m in dict.fromkeys(tested) if f"{m}_mean" in table]
-    lines = table.to_dict("records")
-    rows = [
-        [
-            *(
-                "all" if p.endswith("tiles") and line[p] == "0" else str(line[p])
-                for p in parameters
-            ),
-            trial_count(line) + " (pruned)" * line["pruned"],
-            *(plus_minus(line, column) for column in [f"val_{select}", *shown]),
-        ]
-        for line in lines
-    ]
-    header = [*parameters, "Trials", f"Validation {_name(select)}"]
-    header += [f"Test {_name(metric)}" for metric in shown]
-    bold = {(r, c) for r, line in enumerate(lines) if line["best"] for c in range(len(header))}
-    return TextTable(header, rows, bold, len(parameters))
-
-
-def _name(metric: str) -> str:
-    title = TITLES[metric]
-    return title if title in ("AUC", "F1") else title[0].lower() + title[1:]
-
-
-def _signed(value: float) -> str:
-    return f"{value:+.3f}".replace("-", "\N{MINUS SIGN}")
-
-
-def _p(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"

@@ -18,6 +18,8 @@ def show_table(table: TextTable) -> None:
         justify = "left" if column < table.text_columns else "right"
         shown.add_column(Text(title), justify=justify, overflow="fold")  # type: ignore[arg-type]
     for r, row in enumerate(table.rows):
+        if table.starts_group(r):
+            shown.add_section()
         shown.add_row(*(Text(cell, "bold" * ((r, c) in table.bold)) for c, cell in enumerate(row)))
     console = Console()
     # A pipe or a log file has no width to fit.

@@ -15,7 +15,7 @@ from milzoo.files import write_file
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingRuns:
     """The `keys` of a study that are yet to run, or else the `obstacle` to running them."""
 
     study: SuiteRuns
@@ -40,15 +40,15 @@ class Documents:
             for name in names or DOCUMENTS
         }
 
-    def gaps(self, executor: Executor) -> Iterator[Gap]:
+    def gaps(self, executor: Executor) -> Iterator[MissingRuns]:
         """Data is read only for the studies that the leaderboards do not complete."""
         tables = (table for tables in self._tables.values() for table in tables)
         for study in (s for paper, studies in tables for s in studies.values() if not paper.aside):
             if study.missing(study.board()):
                 try:
-                    yield Gap(study, *study.plan(executor))
+                    yield MissingRuns(study, *study.plan(executor))
                 except InputError as error:
-                    yield Gap(study, obstacle=error)
+                    yield MissingRuns(study, obstacle=error)
 
     def write(self) -> list[FilledTable]:
         written = []

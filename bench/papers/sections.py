@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from textwrap import indent
 
-from bench.leaderboard import wording
 from bench.leaderboard.board import Board
-from bench.leaderboard.wording import MISSING
+from bench.leaderboard.cells import MISSING, plus_minus
 from bench.output.markup import TextTable, markdown, markdown_code
 from bench.papers.comparisons import Scores, SuiteRuns, changed_settings
 from bench.papers.layouts import PUBLISHED_BAGS, Line, PaperTable
@@ -82,7 +81,7 @@ def fill(paper: PaperTable, studies: Mapping[str, SuiteRuns]) -> FilledTable | N
 def _cell(scores: Scores | None, metric: str) -> str:
     if not scores:
         return "not run" if scores is None else "not applicable"
-    text = wording.plus_minus(scores, metric) if f"{metric}_mean" in scores else MISSING
+    text = plus_minus(scores, metric) if f"{metric}_mean" in scores else MISSING
     return f"{text} ({scores['failed']} failed)" if scores["failed"] else text
 
 
