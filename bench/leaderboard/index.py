@@ -100,13 +100,14 @@ class Index:
         return "\n".join(parts)
 
 
-def write_index(folder: Path) -> None:
+def write_index(folder: Path) -> Index:
     """Write every study's summary, and `README.md` unless the user has made it their own."""
     index, readme = Index.read(folder), folder / "README.md"
     for name, study in index.studies.items():
         ranks.write_files(folder / name, study)
     if not readme.exists() or readme.read_bytes().startswith(MARK.encode()):
         write_file(readme, index.markdown())
+    return index
 
 
 def answer(board: Board) -> str:

@@ -1,113 +1,117 @@
-"""Run this file as a script to print the error rates that docs/statistics.md quotes."""
-
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
-from bench.leaderboard import statistics
-from milzoo.tasks.classification import metrics
-
-RUNS = 1000
-
-
-def resampled_rate(gap, runs=RUNS, patients=200, folds=5, repeats=3):
-    """How often two nearest-centroid learners with noisy weights are called different.
-
-    They see one cohort through five shared features and five of their own each.
-    """
-    random = np.random.default_rng(0)
-    labels, called = np.arange(patients) % 2 * 2 - 1, 0
-    for _ in range(runs):
-        x = random.normal(size=(2, patients, 10))
-        x[1, :, :5] = x[0, :, :5]
-        x += labels[:, None] * np.array([0.25 + gap, 0.25])[:, None, None]
-        fold = np.array([random.permutation(patients) % folds for _ in range(repeats)])
-        test = (fold[:, None] == np.arange(folds)[:, None]).reshape(-1, patients)
-        weights = ~test @ (x * labels[:, None]) / (~test).sum(1, keepdims=True)
-        weights += 0.1 * random.normal(size=weights.shape)
-        right = np.sign(weights @ x.transpose(0, 2, 1)) == labels
-        accuracy = (right * test).sum(2) / test.sum(1)
-        called += statistics.corrected_t(accuracy[0] - accuracy[1], 1 / (folds - 1)).p < 0.05
-    return called / runs
+from bench.leaderboard import cells, statistics, uncertainty
+from milzoo.tasks.classification.metrics import area_under_roc
+from tests.bench.leaderboard import simulation
 
 
-def bootstrap_rate(gap, seeds, seed_noise, runs=RUNS, patients=60):
-    """The same on a fixed test set of two slides a patient, where each seed finds a better or a
-    worse model: a `seed_noise` of 0.1 moves the AUC by about 0.02."""
-    random = np.random.default_rng(0)
-    patient = np.arange(2 * patients) // 2
-    labels, called = patient % 2, 0
-    weights = statistics.bootstrap_weights(labels, patient, 100)
-    weights = np.vstack([np.ones(len(labels)), weights])
-    for _ in range(runs):
-        hard = random.normal(size=patients) + 0.4 * random.normal(size=(2, 1, patients))
-        skill = np.array([[1.4 + gap], [1.4]]) + seed_noise * random.normal(size=(2, seeds))
-        scores = hard[..., patient] + skill[..., None] * labels
-        scores += 0.2 * random.normal(size=scores.shape)
-        auc = np.array(
-            [[metrics.area_under_roc(labels == 1, s, weights) for s in p] for p in scores]
-        )
-        gaps = auc[0] - auc[1]
-        called += statistics.paired_bootstrap(gaps[:, 0], gaps[:, 1:], patients).p < 0.05
-    return called / runs
+def estimates_of(ratio=0.0, **scores):
+    frame = pd.DataFrame(scores)
+    return uncertainty.over_splits(frame, list(range(len(frame))), ratio)
 
 
-def test_corrected_t_rarely_tells_equal_learners_apart():
-    assert resampled_rate(gap=0) <= 0.07
+@pytest.mark.parametrize("design", [simulation.repeated_folds, simulation.fixed_test])
+@pytest.mark.parametrize(("learners", "runs"), [(2, 200), (6, 50), (20, 20)])
+def test_error_rates_hold_and_a_real_gap_is_found_more_often_than_by_holm(design, learners, runs):
+    equal = simulation.simulate(design, learners, 0, runs)
+    assert equal["ruled out"] <= 0.05
+    assert equal["covered"] >= 0.93
+    ahead = simulation.simulate(design, learners, 0.15, runs // 2)
+    assert ahead["ruled out"] > ahead["ruled out before"] + 0.05
 
 
-def test_corrected_t_finds_a_real_gap():
-    assert resampled_rate(gap=0.2, runs=200) >= 0.8
+def test_one_gap_is_a_t_test_with_a_wider_error():
+    a, b = np.random.default_rng(0).normal([[0.82], [0.8]], 0.03, (2, 50))
+    plain, (gap,) = stats.ttest_rel(a, b), estimates_of(a=a, b=b).gaps([("a", "b")])
+    assert (gap.p, gap.low, gap.high) == pytest.approx((plain.pvalue, *plain.confidence_interval()))
+    (wider,) = estimates_of(1 / 9, a=a, b=b).gaps([("a", "b")])
+    assert (wider.high - wider.low) / (gap.high - gap.low) == pytest.approx(2.56, abs=0.005)
 
 
-@pytest.mark.parametrize(("seeds", "seed_noise"), [(3, 0.1), (3, 0.4), (10, 0.1)])
-def test_bootstrap_rarely_tells_equal_learners_apart(seeds, seed_noise):
-    assert bootstrap_rate(0, seeds, seed_noise) <= 0.07
+@pytest.mark.parametrize("sides", [1, 2])
+@pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
+def test_the_correction_is_that_of_the_largest_of_correlated_normals(correlation, sides):
+    z, normal = 2.2, stats.multivariate_normal(cov=correlation + (1 - correlation) * np.eye(4))
+    inside = normal.cdf([z] * 4, lower_limit=[-z if sides == 2 else -9] * 4, rng=0)
+    found = statistics.any_below(sides * stats.norm.sf(z), 4, correlation, sides)
+    assert found == pytest.approx(1 - inside, abs=2e-4)
 
 
-def test_bootstrap_finds_a_real_gap():
-    assert bootstrap_rate(0.8, 3, 0.1, runs=200) >= 0.8
+def test_gaps_to_one_row_agree_with_dunnetts_test():
+    scores = np.random.default_rng(0).normal([[0], [0.04], [0.06], [0.08]], 1, (4, 2000))
+    named = dict(zip("abcd", scores, strict=True))
+    gaps = estimates_of(**named).gaps([(row, "a") for row in "bcd"])
+    expected = stats.dunnett(*scores[1:], control=scores[0], rng=0)
+    assert [gap.p for gap in gaps] == pytest.approx(expected.pvalue, abs=0.02)
+    assert [gap.low for gap in gaps] == pytest.approx(expected.confidence_interval().low, abs=0.003)
 
 
-def test_corrected_t_is_a_t_test_with_a_wider_error():
-    differences = np.random.default_rng(0).normal(0.02, 0.03, 50)
-    plain = stats.ttest_1samp(differences, 0)
-    uncorrected = statistics.corrected_t(differences, 0)
-    assert uncorrected.p == pytest.approx(plain.pvalue)
-    assert uncorrected.interval == pytest.approx(tuple(plain.confidence_interval()))
-    corrected = statistics.corrected_t(differences, 1 / 9)
-    assert corrected.error / uncorrected.error == pytest.approx(2.56, abs=0.005)
+def test_a_printed_interval_and_its_p_value_never_disagree():
+    random, seen = np.random.default_rng(0), set()
+    for _ in range(150):
+        shape = random.integers(2, 26), random.integers(2, 16)
+        scale = random.choice([0, 1e-4, 1e-2])  # 0 gives the same gap on every split.
+        scores = 0.8 + scale * random.normal(size=shape)
+        scores += (scale or 0.01) * random.integers(-2, 3, (shape[0], 1))
+        named = {str(at): row for at, row in enumerate(scores)}
+        for gap in estimates_of(0.25, **named).gaps([(row, "0") for row in list(named)[1:]]):
+            texts = [t.replace("\N{MINUS SIGN}", "-") for t in cells.gap_cells(*gap[:4])]
+            low, high = map(float, texts[1].split(" to "))
+            significant = float(texts[2].lstrip("<")) < 0.05
+            assert significant == (gap.p < 0.05) == (low > 0 or high < 0)
+            assert low <= float(texts[0]) <= high
+            assert "-0.000" not in " ".join(texts)
+            seen.add(significant)
+    assert seen == {True, False}
+    assert cells.gap_cells(0.01, 0.00001, 0.02, 0.0498)[1:] == ["+0.001 to +0.020", "0.049"]
 
 
 def test_the_detectable_gap_is_detected_four_times_in_five():
-    difference = statistics.Difference(0, 0.01, 14)
-    shift, critical = difference.detectable(3) / 0.01, stats.t.ppf(1 - 0.025 / 3, 14)
-    assert stats.nct.sf(critical, 14, shift) == pytest.approx(0.8, abs=0.02)
+    a, b = np.random.default_rng(0).normal(0.8, 0.03, (2, 15))
+    (gap,) = estimates_of(a=a, b=b).gaps([("a", "b")])
+    shift = gap.detectable / stats.sem(a - b)
+    assert stats.nct.sf(stats.t.ppf(0.975, 14), 14, shift) == pytest.approx(0.8, abs=0.02)
 
 
-def test_differences_without_variance():
-    assert statistics.corrected_t(np.zeros(15), 0.25).p == 1
-    assert statistics.corrected_t(np.full(5, 0.25), 0.25).p == stats.binomtest(5, 5).pvalue
-    assert statistics.corrected_t(np.ones(1), 0.25) is None
-    assert statistics.paired_bootstrap(np.ones(1), np.ones((1, 50)), 20) is None
+def test_gaps_without_variance():
+    same = np.linspace(0.5, 0.7, 5)
+    estimates = estimates_of(0.25, a=same, b=same, c=same + 0.1)
+    assert estimates.gaps([("a", "b")])[0][:4] == (0, 0, 0, 1)
+    assert estimates.gaps([("c", "a")])[0].p == pytest.approx(stats.binomtest(5, 5).pvalue)
+    assert estimates.could_be_best("a", ["a", "b"], lower_is_better=False)
+    assert estimates_of(a=[1.0], b=[0.0]) is None
+
+
+def test_a_scores_interval_stays_within_its_limits():
+    hits = np.arange(400) < 380
+    wilson = stats.binomtest(380, 400).proportion_ci(method="wilson")
+    estimates = estimates_of(good=hits, perfect=np.ones(400))
+    assert estimates.interval("good", (0, 1), 400) == pytest.approx(wilson, abs=3e-4)
+    perfect = stats.binomtest(50, 50).proportion_ci(method="wilson")
+    assert estimates.interval("perfect", (0, 1), 50) == pytest.approx(perfect, abs=1e-3)
+    wild = estimates_of(error=[0.1, 0.1, 2.0], r2=[0.9, 0.9, -1.0])
+    low, high = wild.interval("error", (0, np.inf), 9)
+    assert 0 < low < 2.2 / 3 < high
+    assert wild.interval("r2", (-np.inf, 1), 9) == pytest.approx((1 - high, 1 - low))
 
 
 def test_the_bootstrap_keeps_patients_whole_and_classes_at_their_size():
     patients, labels = np.array([5, 5, 1, 2, 3, 3, 4]), np.array([0, 0, 0, 1, 1, 1, 1])
-    weights = statistics.bootstrap_weights(labels, patients, 200)
+    weights = uncertainty.bootstrap_weights(labels, patients, 200)
     assert (weights[:, 0] == weights[:, 1]).all()
     assert (weights[:, [0, 2]].sum(1) == 2).all()
     assert (weights[:, [3, 4, 6]].sum(1) == 3).all()
     assert weights.std(0).min() > 0.5
 
 
-def test_holm():
-    assert statistics.holm([0.01, 0.04, 0.03, 0.005, 0.9]) == pytest.approx(
-        [0.04, 0.09, 0.09, 0.025, 0.9]
-    )
-
-
-if __name__ == "__main__":
-    print("corrected t", resampled_rate(0), resampled_rate(0.2))
-    for case in [(3, 0.1), (3, 0.4), (10, 0.1)]:
-        print("bootstrap", case, bootstrap_rate(0, *case), bootstrap_rate(0.8, *case))
+def test_the_bootstraps_variance_of_an_auc_is_delongs():
+    labels, patients = (np.arange(80) < 12).astype(int), np.arange(80)
+    scores = np.random.default_rng(0).normal(labels)
+    wins = scores[:12, None] > scores[12:]
+    delong = wins.mean(1).var(ddof=1) / 12 + wins.mean(0).var(ddof=1) / 68
+    weights = uncertainty.bootstrap_weights(labels, patients, 20_000)
+    assert area_under_roc(labels == 1, scores, weights).var() == pytest.approx(delong, rel=0.05)
+    assert 11 < uncertainty.bootstrap_df(labels, patients) < 16
