@@ -109,7 +109,7 @@ class Sweep(BaseModel):
     """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`.
 
     `features`, `code` and `outdated` are as for a `Row`. `metric` is the one that the table's
-    `p` tests.
+    `p_to_top` tests.
     """
 
     pooler: str

@@ -112,17 +112,19 @@ def sweep_verdict(board: Board, name: str, table: pd.DataFrame) -> list[str]:
     if np.allclose(scores, scores.iloc[0], rtol=1e-9, atol=0, equal_nan=True):
         what = listed(sweep.parameters)
         return [f"Every value gave the very same scores: changing {what} has no effect here."]
-    if "p" not in table or table.p.isna().all():
-        why = "there are too few trials" if "p" in table else "run the sweep again to get one"
+    if "p_to_top" not in table or table.p_to_top.isna().all():
+        why = (
+            "there are too few trials" if "p_to_top" in table else "run the sweep again to get one"
+        )
         return [f"{_span(whole, board.info.metric)}. No test was made of that: {why}."]
     metric = sweep.metric
-    if not (behind := table.p < ALPHA).any():
-        return [f"The values cannot be told apart. {_span(table[table.p.notna()], metric)}."]
+    if not (behind := table.p_to_top < ALPHA).any():
+        return [f"The values cannot be told apart. {_span(table[table.p_to_top.notna()], metric)}."]
     settings = zip(*(_values(table, parameter) for parameter in sweep.parameters), strict=True)
     names = pd.Series([",".join(map("{}={}".format, sweep.parameters, s)) for s in settings])
-    means = table[f"{metric}_mean"][table.p.notna()]
+    means = table[f"{metric}_mean"][table.p_to_top.notna()]
     top = names[means.sort_values(ascending=metric in LOWER_IS_BETTER, kind="stable").index[0]]
-    rest = " The others cannot be told from it." * bool((table.p >= ALPHA).sum() > 1)
+    rest = " The others cannot be told from it." * bool((table.p_to_top >= ALPHA).sum() > 1)
     beaten = listed(names[behind])
     return [f"In test {metric_name(metric)}, {top} is shown to beat {beaten}.{rest}"]
 
