@@ -25,12 +25,15 @@ def _split(values: Tensor, bags: Bags) -> Sequence[Tensor]:
 
 def spread(values: Tensor, bags: Bags) -> Tensor:
     """Give each tile its bag's row: (bags, ...) -> (tiles, ...)."""
+    if len(bags) == 1:  # On a GPU, the gradient of `index_select` sorts.
+        return values[:1].expand(len(bags.features), *values.shape[1:]).clone()
     return values.index_select(0, bags.index)
 
 
 def positions(bags: Bags) -> Tensor:
     """(tiles,): each tile's row within its bag."""
-    return torch.arange(len(bags.features), device=bags.offsets.device) - spread(bags.offsets, bags)
+    rows = torch.arange(len(bags.features), device=bags.offsets.device)
+    return rows if len(bags) == 1 else rows - spread(bags.offsets, bags)
 
 
 def sum(values: Tensor, bags: Bags) -> Tensor:
@@ -73,6 +76,8 @@ def dot(values: Tensor, vectors: Tensor, bags: Bags) -> Tensor:
 
 def argmax(values: Tensor, bags: Bags) -> Tensor:
     """The row of the whole batch at which each bag, in each column, has its largest value."""
+    if len(bags) == 1:
+        return values.detach().max(0, keepdim=True).indices
     within = torch.stack([bag.max(0).indices for bag in values.detach().split(bags.sizes)])
     return within + _per_row(bags.offsets[:-1], values)
 
@@ -85,6 +90,9 @@ def max(values: Tensor, bags: Bags) -> Tensor:
 def _shifted_exp(values: Tensor, bags: Bags) -> tuple[Tensor, Tensor]:
     """`exp(values - peak)` and each bag's `peak`, which keeps the exponential in range."""
     values = at_least_float32(values)
+    if len(bags) == 1:
+        peak = values.detach().amax(0, keepdim=True)
+        return (values - peak).exp(), peak
     if values.ndim == 1:
         peak = torch.segment_reduce(values.detach(), "max", offsets=bags.offsets, unsafe=True)
     else:  # `segment_reduce` would walk down one column at a time.

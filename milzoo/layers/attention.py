@@ -1,15 +1,17 @@
-"""The attention network of Ilse, Tomczak and Welling (2018)."""
+"""Attention networks that score each tile, and attention between tokens."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from milzoo.layers.linear import Linear
 
 
 class AttentionScores(nn.Module):
-    """Attention logits: (tiles, in_features) -> (tiles, heads).
+    """The attention logits of Ilse et al. (2018): (tiles, in_features) -> (tiles, heads).
 
     a = w tanh(V x), or gated, a = w (tanh(V x) * sigmoid(U x)). Every layer has a bias.
     """
@@ -43,3 +45,15 @@ def relu_attention(in_features: int, hidden: int) -> nn.Sequential:
         nn.Linear(hidden, 1, bias=False),
         nn.Flatten(0),
     )
+
+
+def dot_product_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """softmax(q k' / sqrt(width)) v, on (batch, heads, tokens, width)."""
+    if q.is_cuda and torch.is_grad_enabled():
+        with sdpa_kernel(SDPBackend.MATH):  # The fused kernels' gradients vary from run to run.
+            return F.scaled_dot_product_attention(q, k, v)
+    if not (q.is_cpu and torch.is_autocast_enabled("cpu")):
+        return F.scaled_dot_product_attention(q, k, v)
+    # In bf16, the CPU's kernel gains little on long sequences and is far slower on short ones.
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)

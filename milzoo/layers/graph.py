@@ -1,7 +1,8 @@
 """The nearest-neighbour graph of a batch, and sums over its edges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from milzoo import segment
 from milzoo.bags import Bags, at_least_float32
 from milzoo.errors import InputError
 from milzoo.layers.linear import linear
+from milzoo.layers.precision import without_autocast
 
 MOST_FEATURE_TILES = 50_000
 """The largest bag that gets a feature graph, whose search takes time quadratic in the bag."""
@@ -53,6 +55,17 @@ class Graph:
         if not self_loops:
             edges = edges[edges % (count + 1) != 0]
         return cls(edges % count, torch.bincount(edges // count, minlength=count))
+
+    @classmethod
+    def joined(cls, graphs: Sequence["Graph"]) -> "Graph":
+        """The graph of a batch, from that of each of its bags."""
+        if len(graphs) == 1:
+            return graphs[0]
+        starts = accumulate((len(graph.degrees) for graph in graphs), initial=0)
+        neighbours = [
+            graph.neighbours + start for graph, start in zip(graphs, starts, strict=False)
+        ]
+        return cls(torch.cat(neighbours), torch.cat([graph.degrees for graph in graphs]))
 
     def sum(self, values: Tensor) -> Tensor:
         """The adjacency matrix times `values`, (tiles, width)."""
@@ -127,7 +140,7 @@ def largest_products(queries: Tensor, keys: Tensor, bags: Bags, k: int) -> Tenso
 def _search(compare: Callable[[slice, slice], Tensor], bags: Bags, k: int, largest: bool) -> Tensor:
     """The top k of each row of `compare(rows, bag)`, which never holds a whole large bag."""
     best, start = segment.positions(bags)[:, None].repeat(1, k), 0
-    with torch.autocast(best.device.type, enabled=False):
+    with without_autocast(best):
         for size in bags.sizes:
             bag = slice(start, start + size)
             start, step, found = bag.stop, max(_DISTANCES_AT_ONCE // size, 1), min(k, size)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from milzoo import segment
 from milzoo.bags import Bags, at_least_float32
+from milzoo.layers.precision import without_autocast
 
 
 def kmeans(x: Tensor, bags: Bags, k: int, iterations: int) -> Tensor:
@@ -14,7 +15,7 @@ def kmeans(x: Tensor, bags: Bags, k: int, iterations: int) -> Tensor:
     """
     x, first = at_least_float32(x.detach()), bags.index * k
     cluster = first + segment.rank(x.sum(1), bags) * k // segment.spread(bags.counts, bags)
-    with torch.autocast(x.device.type, enabled=False):
+    with without_autocast(x):
         for _ in range(iterations):
             centres, empty = cluster_means(x, cluster, len(bags), k)
             # Half the squared distance, less a term that is the same for all centres.

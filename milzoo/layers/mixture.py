@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from milzoo.layers.precision import without_autocast
+
 _LEAST_VARIANCE = 0.01
 
 
@@ -31,7 +33,7 @@ class GaussianMixture(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         # Expanding (z - mu)^2 / var gives two matrix products and no (tiles, Gaussians, features)
         # tensor. Its terms nearly cancel, so they must stay out of half precision.
-        with torch.autocast(z.device.type, enabled=False):
+        with without_autocast(z):
             z = z.to(self.means.dtype)
             variances = self.variances
             pull = self.means / variances

@@ -1,11 +1,13 @@
 """Self-attention in linear time (Xiong et al., Nyströmformer, AAAI 2021)."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from milzoo.layers.attention import dot_product_attention
 from milzoo.layers.linear import Linear
 
 _TAPS = 33
@@ -41,9 +43,9 @@ class NystromAttention(nn.Module):
             # The projections are linear, so they can follow the means.
             means = run_means(x, self.landmarks)
             q_marks, k_marks = self._by_head(self.query(means)), self._by_head(self.key(means))
-            summary = attend(q_marks, k, v)
+            summary = dot_product_attention(q_marks, k, v)
             k, v = k_marks, _unmix(q_marks, k_marks, summary)
-        mixed = attend(q, k, v) + local
+        mixed = dot_product_attention(q, k, v) + local
         out: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return out
 
@@ -51,7 +53,7 @@ class NystromAttention(nn.Module):
         """(batch, length): the first token's attention logits, averaged over the heads."""
         # The heads' products add up to the product of the whole query and key.
         direction: Tensor = self.query(x[:, :1]) @ self.key.weight
-        return (x @ direction.mT).squeeze(2) / float(self.heads * x.shape[2]) ** 0.5
+        return (x @ direction.mT).squeeze(2) / math.sqrt(self.heads * x.shape[2])
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
@@ -85,15 +87,6 @@ def pseudo_inverse(a: Tensor, iterations: int = 6) -> Tensor:
         inner = torch.baddbmm(az, az, inner, beta=15, alpha=-1)
         z = torch.baddbmm(z, z, inner, beta=13 / 4, alpha=-1 / 4)
     return z
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Exact attention, on (batch, heads, tokens, width)."""
-    if not (q.is_cpu and torch.is_autocast_enabled("cpu")):
-        return F.scaled_dot_product_attention(q, k, v)
-    # In bf16, the CPU's kernel gains little on long sequences and is far slower on short ones.
-    with torch.autocast("cpu", enabled=False):
-        return F.scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)
 
 
 def _unmix(q_marks: Tensor, k_marks: Tensor, summary: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Regions:
         sides = [math.isqrt(size - 1) // count + 1 for size in bags.sizes]
         self._shapes = [(n, count**2, side**2) for side, n in sorted(Counter(sides).items())]
         # The squares lie end to end from the smallest to the largest, each region by region.
-        side = bags.offsets.new_tensor(sides)
+        side = (bags.counts - 1).double().sqrt().long() // count + 1
         areas, order = ((count * side) ** 2).sort(stable=True)
         start = torch.empty_like(areas).scatter_(0, order, areas.cumsum(0) - areas)
         side, position = segment.spread(side, bags), segment.positions(bags)

@@ -1,11 +1,15 @@
 """Tiles placed on a sparse grid, and which of its occupied cells touch."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from milzoo.bags import Bags
+
+FLIPS = ((1, 1), (-1, 1), (1, -1), (-1, -1))
+"""The signs of x and y."""
 
 
 def lattice_cells(coords: Tensor, pitch: float, slide: Tensor) -> Tensor:
@@ -23,9 +27,14 @@ def lattice_cells(coords: Tensor, pitch: float, slide: Tensor) -> Tensor:
 
 def flip_and_turn(coords: Tensor, bags: Bags) -> Tensor:
     """Move each bag by one of the eight symmetries of a square, drawn at random."""
-    coins = (torch.rand(len(bags), 3, device=coords.device) < 0.5)[bags.index]
+    coins = _coins(bags)
     coords = torch.where(coins[:, :2], -coords, coords)
     return torch.where(coins[:, 2:], coords.flip(1), coords)
+
+
+def _coins(bags: Bags) -> Tensor:
+    """(tiles, 3): whether each tile's bag has x flipped, y flipped, and then the two swapped."""
+    return (torch.rand(len(bags), 3, device=bags.offsets.device) < 0.5)[bags.index]
 
 
 def warp(coords: Tensor, bags: Bags, cell: float) -> Tensor:
@@ -39,12 +48,58 @@ def warp(coords: Tensor, bags: Bags, cell: float) -> Tensor:
     return turned * (0.7 + 0.6 * scale) + cell * shift
 
 
-class SparseMap:
-    """The occupied cells, or sites, of a batch. Each slide has a grid to itself.
+class Windows:
+    """The occupied cells, or sites, of a batch, and which of them see each other.
 
     Attributes:
-        sites: A bag of sites for each bag of tiles. A site has the mean features of its tiles.
+        sites: A bag of sites for each bag of tiles.
         kernel: The width of the window in which sites are neighbours.
+        neighbours: (sites, kernel ** 2): the site in each cell of the window, row by row, or -1.
+    """
+
+    def __init__(self, sites: Bags, kernel: int, neighbours: Tensor):
+        self.sites, self.kernel, self.neighbours = sites, kernel, neighbours
+
+    @classmethod
+    def from_tables(
+        cls, bags: Bags, kernel: int, tables: Sequence[Tensor], flip: bool
+    ) -> "Windows":
+        """Join each bag's (flips, tiles, kernel ** 2) neighbours, flipped as in `FLIPS`.
+
+        With `flip` this makes the same random moves as `flip_and_turn`.
+        """
+        flips = tables[0] if len(bags) == 1 else torch.cat(list(tables), dim=1)
+        table = flips[0]
+        if flip:
+            x, y, turn = _coins(bags)[:, :, None].unbind(1)
+            table = torch.where(y, flips[3].where(x, flips[2]), flips[1].where(x, flips[0]))
+            table = table.unflatten(1, (kernel, kernel)).mT.flatten(1).where(turn, table)
+        starts = bags.offsets[bags.index, None]
+        return cls(bags, kernel, torch.where(table < 0, -1, table.long() + starts))
+
+    @cached_property
+    def occupied(self) -> Tensor:
+        """(sites, kernel ** 2): which cells of each site's window hold a site."""
+        return self.neighbours >= 0
+
+    @cached_property
+    def pair_counts(self) -> list[int]:
+        """For each cell of the window, how many sites have a neighbour there."""
+        return self.occupied.sum(0).tolist()
+
+    @cached_property
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """Each site with each neighbour other than itself, in the order of the window's cells."""
+        others = self.occupied.clone()
+        others[:, self.kernel**2 // 2] = False
+        cell, site = others.T.nonzero(as_tuple=True)
+        return site, self.neighbours[site, cell]
+
+
+class SparseMap(Windows):
+    """The windows of tiles that lie in `cells`. Each slide has a grid to itself.
+
+    A site has the mean features of its tiles.
     """
 
     def __init__(self, bags: Bags, cells: Tensor, kernel: int):
@@ -77,27 +132,8 @@ class SparseMap:
         return torch.stack([rows // self._height, rows % self._height, self._keys % self._width], 1)
 
     @cached_property
-    def neighbours(self) -> Tensor:
-        """(sites, kernel ** 2): the site in each cell of the window, row by row, or -1."""
+    def neighbours(self) -> Tensor:  # type: ignore[override]
         steps = torch.arange(self.kernel, device=self._keys.device) - self.kernel // 2
         wanted = self._keys[:, None] + (steps[:, None] * self._width + steps).flatten()
         found = torch.searchsorted(self._sorted, wanted).clamp_max_(len(self) - 1)
         return torch.where(self._sorted.take(found) == wanted, self._site_at.take(found), -1)
-
-    @cached_property
-    def occupied(self) -> Tensor:
-        """(sites, kernel ** 2): which cells of each site's window hold a site."""
-        return self.neighbours >= 0
-
-    @cached_property
-    def pair_counts(self) -> list[int]:
-        """For each cell of the window, how many sites have a neighbour there."""
-        return self.occupied.sum(0).tolist()
-
-    @cached_property
-    def pairs(self) -> tuple[Tensor, Tensor]:
-        """Each site with each neighbour other than itself, in the order of the window's cells."""
-        others = self.occupied.clone()
-        others[:, self.kernel**2 // 2] = False
-        cell, site = others.T.nonzero(as_tuple=True)
-        return site, self.neighbours[site, cell]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from milzoo.errors import InputError
-from milzoo.layers.sparse_map import SparseMap
+from milzoo.layers.sparse_map import SparseMap, Windows
 from milzoo.layers.submanifold import SubmanifoldConv
 
 
@@ -24,7 +24,8 @@ class SpconvConv(SubmanifoldConv):
         _ops()
         super().__init__(in_channels, out_channels, kernel)
 
-    def forward(self, x: Tensor, grid: SparseMap) -> Tensor:
+    def forward(self, x: Tensor, grid: Windows) -> Tensor:
+        assert isinstance(grid, SparseMap)
         weight = self.weight.permute(2, 0, 1, 3).float().contiguous()
         out: Tensor = _Convolve.apply(x.float().contiguous(), weight, *_find_pairs(grid))
         return out + self.bias

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milzoo.layers.linear import linear
-from milzoo.layers.sparse_map import SparseMap
+from milzoo.layers.sparse_map import Windows
 
 # Below this share of occupied window cells, gathering wide rows costs less than unused products.
 _CROWDED = 0.35
@@ -29,17 +29,18 @@ class SubmanifoldConv(nn.Module):
         self.weight = nn.Parameter(spread * torch.randn(kernel, kernel, out_channels, in_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
-    def forward(self, x: Tensor, grid: SparseMap) -> Tensor:
-        crowded = sum(grid.pair_counts) > _CROWDED * grid.neighbours.numel()
+    def forward(self, x: Tensor, grid: Windows) -> Tensor:
+        # Reading the counts would make a GPU wait.
+        crowded = not x.is_cpu or sum(grid.pair_counts) > _CROWDED * grid.neighbours.numel()
         return self.by_window(x, grid) if crowded else self.by_pair(x, grid)
 
-    def by_window(self, x: Tensor, grid: SparseMap) -> Tensor:
+    def by_window(self, x: Tensor, grid: Windows) -> Tensor:
         """Multiply each site by the whole kernel at once, then gather the narrow products."""
         products = linear(x, self.weight.flatten(0, 2))
         sums: Tensor = _WindowSum.apply(products, grid)
         return sums + self.bias
 
-    def by_pair(self, x: Tensor, grid: SparseMap) -> Tensor:
+    def by_pair(self, x: Tensor, grid: Windows) -> Tensor:
         """Multiply only the neighbours that exist."""
         weights, counts = list(self.weight.flatten(0, 1).unbind()), list(grid.pair_counts)
         centre = len(weights) // 2
@@ -61,7 +62,7 @@ class _WindowSum(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, products: Tensor, grid: SparseMap) -> Tensor:
+    def forward(ctx: Any, products: Tensor, grid: Windows) -> Tensor:
         sites, cells = grid.neighbours.shape
         ctx.save_for_backward(grid.neighbours)
         rows = grid.neighbours.clamp_min(0) * cells + torch.arange(cells, device=products.device)

@@ -32,6 +32,7 @@ class ACMIL(Pooler):
     """
 
     paper = "Zhang et al., ECCV 2024"
+    replayable = True
 
     def __init__(
         self,

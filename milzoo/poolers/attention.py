@@ -19,6 +19,7 @@ class Attention(Pooler):
     """
 
     paper = "Ilse et al., ICML 2018"
+    replayable = True
     gated: ClassVar[bool] = False
 
     def __init__(self, in_features: int, num_classes: int, hidden: PositiveInt = 128):

@@ -35,6 +35,7 @@ class CLAM(Pooler):
     """
 
     paper = "Lu et al., Nat. Biomed. Eng. 2021"
+    replayable = True
 
     def __init__(
         self,

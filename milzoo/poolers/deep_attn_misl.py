@@ -10,6 +10,7 @@ from milzoo.bags import Bags, at_least_float32
 from milzoo.layers.attention import AttentionScores
 from milzoo.layers.kmeans import cluster_means, kmeans
 from milzoo.layers.linear import Linear
+from milzoo.layers.precision import without_autocast
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import Share
 from milzoo.registry import register_pooler
@@ -33,6 +34,7 @@ class DeepAttnMISL(Pooler):
     """
 
     paper = "Yao et al., Med. Image Anal. 2020"
+    replayable = True
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class DeepAttnMISL(Pooler):
 
     def forward(self, bags: Bags) -> Pooled:
         # Rounding to bf16 would move tiles between clusters.
-        with torch.autocast(bags.features.device.type, enabled=False):
+        with without_autocast(bags.features):
             e = self.embed(at_least_float32(bags.features)).relu_()
         cluster = kmeans(e, bags, self.clusters, self.iterations)
         phenotypes, empty = cluster_means(e, cluster, len(bags), self.clusters)

@@ -27,6 +27,7 @@ class DSMIL(Pooler):
     """
 
     paper = "Li et al., CVPR 2021"
+    replayable = True
 
     def __init__(self, in_features: int, num_classes: int, hidden: PositiveInt = 128):
         branches = 1 if num_classes == 2 else num_classes

@@ -36,6 +36,7 @@ class DTFDMIL(Pooler):
     """
 
     paper = "Zhang et al., CVPR 2022"
+    replayable = True
 
     def __init__(
         self,

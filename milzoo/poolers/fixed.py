@@ -13,6 +13,7 @@ class Mean(Pooler):
     """The mean of the tile embeddings."""
 
     paper = "Wang et al., Pattern Recognition 2018"
+    replayable = True
 
     def forward(self, bags: Bags) -> Pooled:
         return Pooled(segment.mean(bags.features, bags))
@@ -23,6 +24,7 @@ class Max(Pooler):
     """The largest value of each feature."""
 
     paper = "Wang et al., Pattern Recognition 2018"
+    replayable = True
 
     def forward(self, bags: Bags) -> Pooled:
         return Pooled(segment.max(bags.features, bags))
@@ -39,6 +41,7 @@ class LogSumExp(Pooler):
     """
 
     paper = "Ramon and De Raedt, 2000"
+    replayable = True
 
     def __init__(self, in_features: int, num_classes: int, sharpness: PositiveFloat = 1.0):
         super().__init__(in_features, num_classes)

@@ -52,6 +52,7 @@ class FlowMIL(Pooler):
     """
 
     paper = "Ma et al., ICCV 2025"
+    replayable = True
     tasks = ("classification",)
     tile_extras = ("attention", "prototype")
 
@@ -84,6 +85,7 @@ class FlowMIL(Pooler):
         self.h, self.k, self.temperature, self.aggregate = h, k, temperature, aggregate
         self.proto_top, self.proto_weight = proto_top, proto_weight
         self.reconstruction_weight, self.alternate = reconstruction_weight, alternate
+        self.replayable = norm == "layer"
         self.trains_bag_branch = self.trains_latent_branch = True
 
         self.bag_projector = _projector(in_features, norm)

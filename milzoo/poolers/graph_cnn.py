@@ -8,14 +8,14 @@ from torch.nn import functional as F
 
 from milzoo import segment
 from milzoo.bags import Bags
-from milzoo.layers.graph import Graph, feature_graph_obstacle
 from milzoo.layers.linear import Linear
-from milzoo.pooler import CohortShape, Pooled, Pooler, Targets
+from milzoo.pooler import Pooled, Targets
+from milzoo.poolers.tile_graph import TileGraphPooler
 from milzoo.registry import register_pooler
 
 
 @register_pooler("graph-cnn")
-class GraphCNN(Pooler):
+class GraphCNN(TileGraphPooler):
     """Message passing between neighbouring tiles, then between soft clusters of them.
 
     With A the graph of nearest neighbours, and layer(A, X) = norm(leaky_relu(W mean_A(X))):
@@ -70,13 +70,6 @@ class GraphCNN(Pooler):
         embedding = self._read_out(self.embed_clusters(shares @ clusters))
         extras = {"assignment": s, "degrees": graph.degrees}
         return Pooled(embedding, extras=extras | {"clusters": clusters, "adjacency": adjacency})
-
-    def build_graph(self, bags: Bags) -> Graph:
-        return Graph.of(bags, self.neighbours, self.graph == "features")
-
-    def obstacle(self, shape: CohortShape) -> str | None:
-        by_features = self.graph == "features" or not shape.has_coords
-        return feature_graph_obstacle(shape.most_tiles) if by_features else None
 
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
         extras, bags = pooled.extras, targets.bags

@@ -35,6 +35,7 @@ class ILRA(Pooler):
     """
 
     paper = "Xiang et al., ICLR 2023"
+    replayable = True
 
     def __init__(
         self,
@@ -90,9 +91,9 @@ class _Block(nn.Module):
         return (x.unsqueeze(-2) * masks).flatten(-3, -2)
 
     def _finish(self, attended: Tensor, queries: Tensor) -> Tensor:
-        y: Tensor = self.norms[0](attended)
-        y = self.norms[1](y + self.feed_forward(y).relu_())
-        return y if self.gate is None else y * F.silu(self.gate(queries))
+        y = self.norms[0](attended)
+        out: Tensor = self.norms[1](y + self.feed_forward(y).relu_())
+        return out if self.gate is None else out * F.silu(self.gate(queries))
 
 
 class _ToLatents(_Block):

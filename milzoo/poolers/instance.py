@@ -19,6 +19,7 @@ class InstancePooler(Pooler):
     """
 
     paper = "Wang et al., Pattern Recognition 2018"
+    replayable = True
     tasks = ("classification",)
 
     def __init__(self, in_features: int, num_classes: int):

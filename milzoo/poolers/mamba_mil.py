@@ -1,7 +1,9 @@
 """MambaMIL (Yang, Wang and Chen, MICCAI 2024)."""
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from pydantic import PositiveInt
@@ -14,6 +16,7 @@ from milzoo.bags import Bags, at_least_float32
 from milzoo.layers.attention import AttentionScores
 from milzoo.layers.depthwise import depthwise
 from milzoo.layers.linear import Linear
+from milzoo.layers.precision import without_autocast
 from milzoo.layers.scan import selective_scan
 from milzoo.pooler import Pooled, Pooler
 from milzoo.registry import register_pooler
@@ -21,6 +24,8 @@ from milzoo.registry import register_pooler
 _TAPS = 4
 _MOST_STORED = 2**24
 """A branch whose input has more numbers than this is computed again in the backward pass."""
+
+_recomputed = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
 
 
 @register_pooler("mamba-mil")
@@ -42,6 +47,7 @@ class MambaMIL(Pooler):
     """
 
     paper = "Yang et al., MICCAI 2024"
+    replayable = True
     order_dependent = True
 
     def __init__(
@@ -98,12 +104,10 @@ class _Layer(nn.Module):
     def forward(self, x: Tensor, orders: list[tuple[Tensor, Tensor]]) -> Tensor:
         normed = self.norm(x)
         u = at_least_float32(self.widen(normed))
-        again = u.requires_grad and u.numel() > _MOST_STORED
-        with torch.autocast(x.device.type, enabled=False):
-            plain, reordered = (
-                checkpoint(branch, u, *order, use_reentrant=False) if again else branch(u, *order)
-                for branch, order in zip(self.branches, orders, strict=True)
-            )
+        run = _recomputed if u.requires_grad and u.numel() > _MOST_STORED else operator.call
+        with without_autocast(x):
+            plain = run(self.branches[0], u, *orders[0])
+            reordered = run(self.branches[1], u, *orders[1])
         out: Tensor = x + self.narrow(F.silu(self.gate(normed)) * (plain + reordered))
         return out
 

@@ -1,7 +1,6 @@
 """MHIM-MIL (Tang et al., ICCV 2023), with attention pooling as its base model."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -40,6 +39,7 @@ class MHIMMIL(Pooler):
     """
 
     paper = "Tang et al., ICCV 2023"
+    replayable = True
 
     teacher_v: Tensor
     teacher_w: Tensor
@@ -88,11 +88,12 @@ class MHIMMIL(Pooler):
 
     def _sample(self, bags: Bags) -> tuple[Tensor, Bags]:
         """The rows that the random mask leaves, and their bags."""
-        sizes = [size - int(self.random_mask * size) for size in bags.sizes]
-        offsets = bags.offsets.new_tensor([0, *accumulate(sizes)])
-        left = segment.random_rank(bags) < segment.spread(offsets.diff(), bags)
+        sizes = tuple(size - int(self.random_mask * size) for size in bags.sizes)
+        counts = bags.counts - (self.random_mask * bags.counts.double()).long()
+        left = segment.random_rank(bags) < segment.spread(counts, bags)
         rows = left.argsort(descending=True, stable=True)[: sum(sizes)]
-        return rows, Bags(bags.features.index_select(0, rows), offsets)
+        offsets = F.pad(counts.cumsum(0), (1, 0))
+        return rows, Bags(bags.features.index_select(0, rows), offsets, known_sizes=sizes)
 
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
         if "teacher" not in pooled.extras:

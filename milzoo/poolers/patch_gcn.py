@@ -11,10 +11,11 @@ from torch.nn import functional as F
 from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.layers.attention import AttentionScores
-from milzoo.layers.graph import Graph, feature_graph_obstacle
+from milzoo.layers.graph import Graph
 from milzoo.layers.linear import Linear
-from milzoo.pooler import CohortShape, Pooled, Pooler
+from milzoo.pooler import Pooled
 from milzoo.poolers import Share
+from milzoo.poolers.tile_graph import TileGraphPooler
 from milzoo.registry import register_pooler
 
 _LARGEST_EXPONENT = 600
@@ -22,7 +23,7 @@ _LARGEST_EXPONENT = 600
 
 
 @register_pooler("patch-gcn")
-class PatchGCN(Pooler):
+class PatchGCN(TileGraphPooler):
     """Graph convolutions between neighbouring tiles, and gated attention on all their outputs.
 
         h_0 = relu(W x)                               (tiles, hidden)
@@ -42,6 +43,7 @@ class PatchGCN(Pooler):
     """
 
     paper = "Chen et al., MICCAI 2021"
+    self_loops = False
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class PatchGCN(Pooler):
         self.after_pooling = nn.Linear(width, width)
 
     def forward(self, bags: Bags) -> Pooled:
-        graph = Graph.of(bags, self.neighbours, self.graph == "features", self_loops=False)
+        graph = self.build_graph(bags)
         h = [self.narrow(bags.features)]
         h.append(self.convs[0](h[0], graph))
         for conv, norm in zip(self.convs[1:], self.norms, strict=True):
@@ -76,10 +78,6 @@ class PatchGCN(Pooler):
         e = self.join(torch.cat(h, dim=1))
         scores = self.attention(e).squeeze(1)
         return Pooled(self.after_pooling(segment.attend(e, scores, bags)).relu(), scores)
-
-    def obstacle(self, shape: CohortShape) -> str | None:
-        by_features = self.graph == "features" or not shape.has_coords
-        return feature_graph_obstacle(shape.most_tiles) if by_features else None
 
     @classmethod
     def search_space(cls, pitch: float | None) -> dict[str, Sequence[float]]:

@@ -10,10 +10,9 @@ from torch.nn import functional as F
 from milzoo import segment
 from milzoo.bags import Bags, at_least_float32
 from milzoo.errors import InputError
-from milzoo.layers.attention import relu_attention
+from milzoo.layers.attention import dot_product_attention, relu_attention
 from milzoo.layers.depthwise import depthwise
 from milzoo.layers.linear import Linear
-from milzoo.layers.nystrom import attend
 from milzoo.layers.regions import Regions
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import Share, check_heads
@@ -42,6 +41,7 @@ class RRTMIL(Pooler):
     """
 
     paper = "Tang et al., CVPR 2024"
+    replayable = True
     order_dependent = True
 
     def __init__(
@@ -110,6 +110,6 @@ class _SelfAttention(nn.Module):
             # gives the same, and the logits need never be stored.
             filters = self.filters.repeat_interleave(q.shape[2] // self.heads, dim=0)
             q = q + depthwise(q, filters, padding=filters.shape[1] // 2).to(q.dtype)
-        mixed = attend(*(each.unflatten(2, (self.heads, -1)).transpose(1, 2) for each in (q, k, v)))
-        out = self.out(mixed.transpose(1, 2).flatten(2))
+        by_head = (each.unflatten(2, (self.heads, -1)).transpose(1, 2) for each in (q, k, v))
+        out = self.out(dot_product_attention(*by_head).transpose(1, 2).flatten(2))
         return F.dropout(out, self.dropout, self.training).view(x.shape)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
+import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.errors import InputError
-from milzoo.layers.sparse_map import SparseMap, flip_and_turn, lattice_cells, warp
+from milzoo.layers.sparse_map import FLIPS, SparseMap, Windows, flip_and_turn, lattice_cells, warp
 from milzoo.layers.spconv_adapter import SpconvConv
 from milzoo.layers.submanifold import SubmanifoldConv
 from milzoo.pooler import CohortShape, Pooled, Pooler
@@ -36,6 +37,7 @@ class SparseConvMIL(Pooler):
     """
 
     paper = "Lerousseau et al., COMPAY 2021"
+    replayable = True
     needs_coords = True
 
     def __init__(
@@ -61,6 +63,7 @@ class SparseConvMIL(Pooler):
         self.kernel = kernel
         self.downsampling = downsampling
         self.augment = ("full" if downsampling else "flips") if augment == "auto" else augment
+        self.replayable = backend == "torch" and not downsampling and self.augment != "full"
         conv = SpconvConv if backend == "spconv" else SubmanifoldConv
         self.convs = nn.ModuleList(conv(*pair, kernel) for pair in pairwise([in_features, *widths]))
 
@@ -71,7 +74,24 @@ class SparseConvMIL(Pooler):
             x = conv(x, grid).relu_()
         return Pooled(segment.mean(x, grid.sites))
 
-    def sparse_map(self, bags: Bags) -> SparseMap:
+    def layout(self, bag: Bags) -> dict[str, Tensor] | None:
+        """Each tile's neighbours under each flip: tiles off the lattice round otherwise in each."""
+        if bag.coords is None or bag.pitch is None or not self.replayable:
+            return None
+        tables = []
+        for signs in FLIPS if self.augment == "flips" else FLIPS[:1]:
+            flipped = bag.coords * bag.coords.new_tensor(signs)
+            grid = SparseMap(bag, lattice_cells(flipped, bag.pitch, bag.slide_index), self.kernel)
+            if len(grid) < len(flipped):
+                return None
+            tables.append(grid.neighbours.int())
+        return {"neighbours": torch.stack(tables)}
+
+    def sparse_map(self, bags: Bags) -> Windows:
+        if bags.layouts:
+            tables = [layout["neighbours"] for layout in bags.layouts]
+            flip = self.training and self.augment == "flips"
+            return Windows.from_tables(bags, self.kernel, tables, flip)
         coords, cell = bags.coords, self.downsampling or bags.pitch
         if coords is None or cell is None:
             shape = CohortShape(max(bags.sizes), coords is not None, bags.pitch)

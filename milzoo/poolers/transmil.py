@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 
 from milzoo.bags import Bags
 from milzoo.layers.nystrom import NystromAttention
+from milzoo.layers.precision import without_autocast
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import Share, check_heads
 from milzoo.registry import register_pooler
@@ -34,6 +36,7 @@ class TransMIL(Pooler):
     """
 
     paper = "Shao et al., NeurIPS 2021"
+    replayable = True
     order_dependent = True
 
     def __init__(
@@ -64,8 +67,10 @@ class TransMIL(Pooler):
             groups[side].append(torch.cat([token, tiles, tiles[: side**2 - len(tiles)]]))
         kernel = self._position_kernel()
         encoded = [self._encode(torch.stack(group), *kernel) for group in groups.values()]
-        places = torch.tensor(sides).argsort(stable=True).argsort()
-        z = torch.cat([tokens for tokens, _ in encoded]).index_select(0, places.to(token.device))
+        z = torch.cat([tokens for tokens, _ in encoded])
+        places = np.argsort(sides, kind="stable").argsort()
+        if len(groups) > 1:
+            z = z.index_select(0, torch.from_numpy(places).to(z.device))
         if self.training:
             return Pooled(self.norms[2](z))
         rows = [row for _, t in encoded for row in self.second.first_logits(t)]
@@ -78,7 +83,7 @@ class TransMIL(Pooler):
         token, tiles = torch.split(t, [1, t.shape[1] - 1], dim=1)
         square = tiles.unflatten(1, (math.isqrt(tiles.shape[1]), -1)).permute(0, 3, 1, 2)
         # On a CPU, this convolution's gradient takes ten times as long in bf16.
-        with torch.autocast(t.device.type, enabled=False):
+        with without_autocast(t):
             near = F.conv2d(square.to(bias.dtype), weight, bias, padding=3, groups=self.in_features)
         t = self.norms[1](torch.cat([token, (square + near.to(t.dtype)).flatten(2).mT], dim=1))
         return (token + self.dropout(self.second(t, first_only=True))).squeeze(1), t

@@ -12,6 +12,7 @@ from milzoo import segment
 from milzoo.bags import Bags, at_least_float32
 from milzoo.layers.graph import largest_products
 from milzoo.layers.linear import Linear
+from milzoo.layers.precision import without_autocast
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import Share
 from milzoo.registry import register_pooler
@@ -38,6 +39,7 @@ class WiKG(Pooler):
     """
 
     paper = "Li et al., CVPR 2024"
+    replayable = True
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class WiKG(Pooler):
     def forward(self, bags: Bags) -> Pooled:
         x = (bags.features + segment.spread(segment.mean(bags.features, bags), bags)) / 2
         heads, tails = at_least_float32(self.head(x)), at_least_float32(self.tail(x))
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             messages = self._messages(heads, tails, bags)
         e = F.leaky_relu_(self.of_sum(heads + messages))
         e = e + F.leaky_relu_(self.of_product(heads * messages))

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from safetensors.torch import load, save
 
 import milzoo
 from milzoo import testing
+from milzoo.registry import pooler_class
 from tests.milzoo.poolers import plain, plain_baselines
 from tests.milzoo.poolers.examples import (
     BUILT_IN,
@@ -142,6 +145,23 @@ def test_parameter_counts(spec, count):
 def test_options_that_do_not_fit_are_refused(spec, message):
     with pytest.raises(milzoo.InputError, match=message):
         milzoo.create_pooler(spec, WIDTH, 2)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_pooler_cites_its_paper(name):
+    entries = files("milzoo.poolers").joinpath("references.bib").read_text()
+    entry = re.search(rf"{{{name},\n  shorttitle = .*?year = {{(\d+)}}", entries, re.DOTALL)
+    assert pooler_class(name).paper.endswith(entry[1])
+
+
+@pytest.mark.parametrize(("task", "outputs"), [("survival", 4), ("regression", 1)])
+@pytest.mark.parametrize("spec", [*BUILT_IN, "dtfd-mil:distil=max-min"])
+def test_a_pooler_trains_without_classes_or_says_that_it_cannot(spec, task, outputs):
+    case = testing.Case(spec, num_classes=outputs, task=task)
+    if spec.startswith(("instance-", "flow-mil")):
+        assert "is defined for classification" in case.obstacle()
+    else:
+        testing.check_gradients(case)
 
 
 def test_listing_poolers_imports_no_slow_library():
