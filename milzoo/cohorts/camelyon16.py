@@ -16,6 +16,7 @@ from milzoo.data.ids import slide_id
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table, read_text
+from milzoo.data.walk import find_files
 from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, counted, some
 from milzoo.files import stamp
@@ -31,7 +32,7 @@ from milzoo.slides.placement import (
     mark_tiles,
     tile_labels,
 )
-from milzoo.slides.prepare import find_files, find_slides
+from milzoo.slides.prepare import find_slides
 
 PARTLY_ANNOTATED = frozenset(
     f"tumor_{number:03}"
@@ -74,7 +75,7 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     settings = located(options.prepare, folder)
     wanted = [row["slide_id"] for row in rows]
     collection.provide_features(wanted, slides, source, settings, workspace)
-    cohort = load_cohort(source, workspace.cache)
+    cohort = load_cohort(source, workspace.cache, workspace.only)
     tests = sum(bag.lower().startswith("test") for bag in cohort.bags)
     cohort = noted(
         cohort,

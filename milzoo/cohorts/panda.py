@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from milzoo.data import columns
-from milzoo.data.classes import class_name
 from milzoo.data.cohort import Cohort
 from milzoo.data.ids import RESPELT, near_misses, slide_id
 from milzoo.data.load import load_cohort
+from milzoo.data.patients import linked
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
 from milzoo.data.workspace import Workspace
@@ -29,6 +29,7 @@ from milzoo.slides.placement import (
     tile_labels,
 )
 from milzoo.slides.prepare import find_slides
+from milzoo.tasks.classification.labels import class_name
 
 _BLANK = "3790f55cad63053e956fb73027179707"
 _CENTRES = ("radboud", "karolinska")
@@ -40,7 +41,7 @@ class Options(ChallengeOptions):
     Attributes:
         pattern: Ask whether a Radboud slide has this Gleason pattern. By default, ask for the
             ISUP grade of both centres' slides.
-        groups: A table of `image_id` and `group_id`. A group's slides stay in one part.
+        groups: A table of `image_id` and `group_id`. A group's slides stay in one set.
         min_share: A tile has the pattern if more than this share of it does.
     """
 
@@ -63,12 +64,12 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     files = collection.by_id(find_slides(folder))
     collection.provide_features([r["slide_id"] for r in rows], files, source, settings, workspace)
     cohort = noted(
-        load_cohort(source, workspace.cache),
+        load_cohort(source, workspace.cache, workspace.only),
         collection.tiling_note(source.features, settings),
         f"Left out the blank slide {_BLANK}." * bool(blank),
         "PANDA names no patients. Each group of near-duplicate slides stands in for one."
         if options.groups
-        else "PANDA names no patients, so sections of one biopsy may lie in different parts.",
+        else "PANDA names no patients, so sections of one biopsy may lie in different sets.",
     )
     if options.pattern is None:
         return cohort
@@ -114,11 +115,10 @@ def read_groups(path: Path, slides: list[str]) -> dict[str, str]:
         raise InputError(f"In {path} and the labels, {some(misses)}. {RESPELT}.")
     if listed.isdisjoint(slides):
         raise InputError(f"{path} names none of the slides, such as {slides[0]}.")
-    members: dict[str, set[str]] = {}
-    for pair in pairs:
-        joined = set(pair).union(*(members.get(name, ()) for name in pair))
-        members |= dict.fromkeys(joined, joined)
-    return {slide: min(members.get(slide, [slide])) for slide in slides}
+    roots, names = linked(pairs), dict[str, str]()
+    for name in sorted(roots):
+        names.setdefault(roots[name], name)
+    return {slide: names.get(roots.get(slide, ""), slide) for slide in slides}
 
 
 def _annotated(

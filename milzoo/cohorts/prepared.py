@@ -20,4 +20,4 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     source = located(options, folder)
     if missing := [str(p) for _, p in source if isinstance(p, Path) and not p.exists()]:
         raise MissingDataError(f"Not found: {', '.join(missing)}.")
-    return load_cohort(source, workspace.cache)
+    return load_cohort(source, workspace.cache, workspace.only, share=True)

@@ -12,11 +12,12 @@ from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import barcode, slide_id
 from milzoo.data.source import CohortSource, located
 from milzoo.data.table import read_table
+from milzoo.data.walk import find_files
 from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, counted, some, unknown
 from milzoo.slides import collection
 from milzoo.slides.gdc import PROJECTS, find_projects
-from milzoo.slides.prepare import find_files, find_slides
+from milzoo.slides.prepare import find_slides
 from milzoo.slides.settings import Preparation
 
 
@@ -55,6 +56,7 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
         if options.crop:
             from milzoo.slides.crops import load_crops  # OpenSlide and SciPy are slow to import
 
+            source = source.model_copy(update={"bag": source.bag or "slide"})
             cohort = load_crops(wanted, slides, source, settings, options.crop, workspace)
             return collection.noted(cohort, *notes)
         collection.provide_features(wanted, slides, source, settings, workspace)

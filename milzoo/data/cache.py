@@ -2,6 +2,7 @@
 
     surveys/<folder>.json   what is known of each file in a feature folder
     stores/<content>/       a store, its scratch copy while it is built, and who is using it
+    problems/               lists of slides that were too long for an error
     claims/<owner>          the store that a cohort needed when it was last loaded
 
 A store goes when no claim names it and no other process is using it.
@@ -26,7 +27,10 @@ from milzoo.errors import InputError
 from milzoo.files import write_file
 
 VERSION = 1
-"""Raise this when the same files would give another survey or store."""
+"""Raise this when the same files would give another store."""
+
+SURVEY_VERSION = 2
+"""Raise this when they would give another survey."""
 
 _in_use: dict[Path, BaseFileLock] = {}  # held until the process ends
 
@@ -42,7 +46,7 @@ def survey_files(cache: Path, root: Path, slides: Iterable[SlideFiles]) -> dict[
         surveys, fresh = {}, {}
         try:
             for files in slides:
-                signature = f"{VERSION} {files.signature}"
+                signature = f"{SURVEY_VERSION} {files.signature}"
                 if (kept := known.get(files.name)) and kept[0] == signature:
                     surveys[files.id] = Survey(*kept[1])
                     continue

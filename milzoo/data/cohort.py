@@ -41,10 +41,12 @@ class Cohort:
         bags: Each bag's id: its slide's, or its patient's if a patient's slides are pooled.
         task: What is predicted. It says what the `labels` are.
         patients: Each bag's patient. `None` if unknown: the cohort is then split by slide.
-        sites: Each bag's hospital or tissue source site, if known.
+        sites: Each bag's hospital or tissue source site, if known. Sites that share a bag have one
+            name, so that a split by site keeps them together.
         slides: The ids of each bag's slides.
         encoder: What made the features, if known.
-        made_with: What the feature files themselves state: `encoder`, `magnification`, `tile`.
+        made_with: What the feature files themselves state: `encoder`, `magnification` and
+            `tile size`, as text that compares equal across tools.
         columns: The table's columns that were used, by their role, such as `patient`.
         splits: The splits that came with the cohort, if any.
         notes: Sentences for the leaderboard, such as which slides were left out and why.

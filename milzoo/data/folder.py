@@ -1,16 +1,20 @@
 """Finding each slide's files in a folder, as the extraction tools lay them out."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from milzoo.data.ids import FEATURE_EXTENSIONS, SlideIndex
+from milzoo.data.ids import FEATURE_EXTENSIONS, SlideIndex, barcode, short_barcode
 from milzoo.data.table import clean
+from milzoo.data.walk import extension, list_folder, walk
 from milzoo.errors import InputError
 
 _NOT_FEATURES = ("patches", "coords", "patch_labels", "inst_labels", "labels", "slide_features")
+_COORDS_BESIDE = (".index.npz", ".position.npy")  # slideflow, TIAToolbox
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class SlideFiles:
 
     Attributes:
         name: The feature file's path within its folder, for messages.
-        coords: A file of coordinates: the tiling step's, slideflow's index, or torchmil's.
+        coords: A file of coordinates: the tiling step's, slideflow's, TIAToolbox's or torchmil's.
         labels: A file of tile labels.
         unfinished: Whether the layout shows that extraction stopped in this slide.
     """
@@ -61,18 +65,23 @@ class FeatureFolder:
         self.root = root
         self._listings: dict[Path, dict[str, str]] = {}
         self._companions: dict[Path, list[dict[str, str]]] = {}
-        self._patches = [patches, patches / "patches"] if patches else []
         self._patches_named = bool(patches)
         base = root.resolve()
-        folders = list(self._walk(base, set()))
+        for folder, names in walk(base, skip=_holds_no_features):
+            self._listings[folder] = _paths(folder, names)
+        folders = list(self._listings)
+        self._patches = (
+            [patches, patches / "patches"] if patches else [f / "patches" for f in folders]
+        )
         # Tables lie beside features of every kind, so a .csv counts only where nothing else does.
-        binary = any(_kind(name) != "csv" for f in folders for name in self._features(f))
+        binary = any(extension(name) != "csv" for f in folders for name in self._features(f))
         files = [
             (folder, inner, name)
             for folder in folders
             for inner in ["".join(f"{part}/" for part in folder.relative_to(base).parts)]
             for name in self._features(folder)
-            if not (binary and _kind(name) == "csv") and not self._has_h5_twin(folder, name, base)
+            if not (binary and extension(name) == "csv")
+            and not self._has_h5_twin(folder, name, base)
         ]
         if not files:
             kinds = ", ".join(f".{kind}" for kind in FEATURE_EXTENSIONS)
@@ -89,36 +98,32 @@ class FeatureFolder:
         """The slides that a table may mean by `name`. All is well if there is one."""
         return [self.slides[number] for number in self._index.find(name)]
 
-    def _walk(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
-        if (real := folder.resolve()) in seen:  # links may form a loop
-            return
-        seen.add(real)
-        yield folder
-        try:
-            with os.scandir(folder) as entries:
-                names = sorted(entry.name for entry in entries if entry.is_dir())
-        except OSError as error:
-            raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
-        for name in names:
-            if name == "patches" and not self._patches_named:
-                self._patches.append(folder / name)
-            if name not in _NOT_FEATURES and not name.startswith((".", "__", "slide_features_")):
-                yield from self._walk(folder / name, seen)
+    def of_barcode(self, name: str) -> list[SlideFiles]:
+        """The slides of a TCGA patient or sample."""
+        code = short_barcode(name)
+        return self._by_barcode.get((code.patient, code.sample), []) if code else []
+
+    @cached_property
+    def _by_barcode(self) -> dict[tuple[str, str], list[SlideFiles]]:
+        found = defaultdict(list)
+        for files in self.slides:
+            if code := barcode(files.id):
+                for sample in {"", code.sample}:
+                    found[code.patient, sample].append(files)
+        return found
 
     def _listing(self, folder: Path) -> dict[str, str]:
         """The paths of the visible files in `folder`, by name."""
         if folder not in self._listings:
             try:
-                with os.scandir(folder) as entries:
-                    found = {e.name: e.path for e in entries if e.name[0] != "." and not e.is_dir()}
-            except OSError:
-                found = {}
-            self._listings[folder] = found
+                self._listings[folder] = _paths(folder, list_folder(folder)[1])
+            except InputError:  # a neighbour of the features, which need not be ours to read
+                self._listings[folder] = {}
         return self._listings[folder]
 
     def _features(self, folder: Path) -> Iterator[str]:
-        for name in sorted(self._listing(folder)):
-            if _kind(name) in FEATURE_EXTENSIONS and not name.endswith(".index.npz"):
+        for name in self._listing(folder):
+            if extension(name) in FEATURE_EXTENSIONS and not name.endswith(_COORDS_BESIDE):
                 yield name
 
     def _has_h5_twin(self, folder: Path, name: str, base: Path) -> bool:
@@ -163,15 +168,23 @@ class FeatureFolder:
         coords = ending(".h5", *tilings) | ending("_patches.h5", *tilings)
         if folder.name == "pt_files":
             coords |= ending(".h5", parent / "h5_files")
-        coords |= ending(".npy", home / "coords") | ending(".index.npz", folder)
+        coords |= ending(".npy", home / "coords")
+        for suffix in _COORDS_BESIDE:
+            coords |= ending(suffix, folder)
         labels = ending(".npy", home / "inst_labels", home / "patch_labels")
         clam = folder.name == "h5_files" and folder != base
         return [coords, labels, ending(".pt", parent / "pt_files") if clam else {}]
 
 
+def _holds_no_features(folder: str) -> bool:
+    return folder in _NOT_FEATURES or folder.startswith(("__", "slide_features_"))
+
+
+def _paths(folder: Path, names: list[str]) -> dict[str, str]:
+    start = f"{folder}{os.sep}"
+    return {name: start + name for name in names}
+
+
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
-def _kind(name: str) -> str:
-    return name.rpartition(".")[2].lower() if "." in name else ""
+    """TIAToolbox writes `<slide>.features.npy` or `<slide>.features.0.npy`."""
+    return re.sub(r"\.features(\.0)?\.npy$|\.[^.]*$", "", name)

@@ -1,6 +1,7 @@
 """Slide ids: how a name in a table finds its slide, and what a TCGA barcode says."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
@@ -13,19 +14,43 @@ _EXTENSION = re.compile(
     rf"\.({'|'.join(FEATURE_EXTENSIONS)}|{_SLIDE_EXTENSIONS}|png|jpe?g|bmp)$", re.IGNORECASE
 )
 _BARCODE = re.compile(r"(TCGA-(\w\w)-[A-Z\d]{4})(?![A-Z\d])(?:-(\d\d))?", re.IGNORECASE)
+_GAP = re.compile(r"\d \d")
 
 
 class Barcode(NamedTuple):
     patient: str
     site: str
     normal: bool
+    sample: str
 
 
 def barcode(slide: str) -> Barcode | None:
     """Read `TCGA-site-participant-sample...`. Sample types from 10 up are not tumours."""
     if not (found := _BARCODE.match(slide.rpartition("/")[2])):
         return None
-    return Barcode(found[1].upper(), found[2].upper(), int(found[3] or 0) >= 10)
+    return Barcode(found[1].upper(), found[2].upper(), int(found[3] or 0) >= 10, found[3] or "")
+
+
+def short_barcode(name: str) -> Barcode | None:
+    """The barcode of a name that is a patient's or a sample's, and so may have several slides."""
+    return barcode(name) if re.fullmatch(r".{12}(-\d\d[A-Za-z]?)?", name) else None
+
+
+def id_key(name: str) -> str:
+    """What the spellings of one id have in common: `P-007`, `p7` and `P 7.0` give `p 7`."""
+    text = re.sub(r"(?<=\d)\.0$", "", unicodedata.normalize("NFKD", name).casefold())
+    text = re.sub(r"[\u0300-\u036f]", "", text)  # accents
+    runs = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[^\W\d_])[\W_]+(?=[^\W\d_])", "", text))
+    return " ".join(run.lstrip("0") or "0" for run in runs) or name
+
+
+def id_keys(names: Iterable[str]) -> dict[str, str]:
+    """Each name's `id_key`. Also, `12345` gets that of `12-345`, but `1-11` not that of `11-1`."""
+    keys = {name: id_key(name) for name in sorted(set(names))}
+    joined = {
+        id_key(re.sub(r"[\W_]+", "", name)): key for name, key in keys.items() if _GAP.search(key)
+    }
+    return {name: key if _GAP.search(key) else joined.get(key, key) for name, key in keys.items()}
 
 
 def slide_id(name: str) -> str:

@@ -1,88 +1,109 @@
 """The ways in: feature files with a label table, feature files alone, or arrays in memory."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from milzoo.data.assemble import assemble
+from milzoo.data.arrays import cohort_from_arrays
+from milzoo.data.assemble import assemble, unused_coords_note
 from milzoo.data.cache import survey_files
-from milzoo.data.classes import ClassOptions, class_name
 from milzoo.data.cohort import Cohort
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.folder import FeatureFolder, SlideFiles
-from milzoo.data.ids import barcode
-from milzoo.data.labels import Entry, Sheet, read_sheet
+from milzoo.data.labels import LabelTable, read_label_table
 from milzoo.data.packing import Packer
-from milzoo.data.readers import SlideArrays, as_array, is_feature_file, read_slide
+from milzoo.data.readers import SlideArrays, is_feature_file, read_slide
+from milzoo.data.records import read_records
 from milzoo.data.source import CohortSource
-from milzoo.data.splits import Listing, from_column, read_splits, split_columns
+from milzoo.data.splits import external_split, ready_splits
 from milzoo.data.store import FeatureStore
-from milzoo.data.survey import Survey, compare_slides, shaped, survey
-from milzoo.data.table import clean
-from milzoo.errors import InputError, counted, some
+from milzoo.data.survey import Survey, compare_slides, shaped
+from milzoo.data.targets import label_reader, target_columns, with_patho_bench
+from milzoo.data.unnamed_patients import unnamed_patients
+from milzoo.data.where import where_columns
+from milzoo.errors import InputError, counted
+from milzoo.tasks.reading import NoLabel
+
+__all__ = ["Placement", "Slides", "cohort_from_arrays", "load_cohort", "load_slides"]
 
 # These change how a cohort is trained on, but not which tiles its store holds.
-_NOT_STORED = {"splits", "split_column", "ordered", "positive_class", "negative_class", "encoder"}
+_NOT_STORED = {"splits", "split_column", "val_as_test", "encoder"}
+_NOT_STORED |= {"ordered", "positive_class", "negative_class"}
+_TARGET = {"label_column", "time_column", "event_column", "censored_column", "task", "classes"}
 
 
-def load_cohort(source: CohortSource, cache: Path) -> Cohort:
-    """Read and check a cohort. Its store is built under `cache`, or reused from there."""
-    findings = Findings(source.drop)
-    folder = FeatureFolder(source.features, source.patches)
-    sheet = read_sheet(source, source.labels, source.slide_table, folder, findings)
-    sheets = [(sheet, folder)]
+def load_cohort(
+    source: CohortSource, cache: Path, only: Collection[str] | None = None, share: bool = False
+) -> Cohort:
+    """Read and check a cohort. Its store is built under `cache`, or reused from there.
+
+    Args:
+        only: See `Workspace`.
+        share: Whether the store may be a view of one that other targets use too. Its bags then
+            need not fill the arrays.
+    """
+    findings = Findings(source.drop, cache)
+    source = with_patho_bench(source, findings.notes)
+    tables = _read_tables(source, findings)
+    targets = [target_columns(source, each, findings.notes) for each in tables]
+    reader = label_reader(source, targets[0])
+    records, patients = read_records(tables, targets, reader, source, findings)
+    labelled = [record for record in records if not isinstance(record.label, NoLabel)]
+    split_columns: list[str] = []
     if source.test_labels:
-        if source.test_features:
-            folder = FeatureFolder(source.test_features)
-        external = read_sheet(source, source.test_labels, None, folder, findings)
-        sheets.append((external, folder))
-        listings = _external_split(source, sheet, external, findings)
-    elif source.test_features:
-        raise InputError("--test-features needs --test-labels, the labels of those slides.")
+        splits = external_split(source, tables, labelled, reader, findings)
     else:
-        listings = _given_splits(source, sheet, findings)
+        splits, split_columns = ready_splits(source, tables[0], findings)
+    if not source.patient_column:
+        used = [*split_columns, *(name for target in targets for name in target.values())]
+        used += [
+            name for each in tables for name in each.table.matching(where_columns(source.where))
+        ]
+        findings.errors += unnamed_patients(tables, labelled, used)
 
-    entries = {entry.id: entry for each, _ in sheets for entry in each.entries}
-    if spare := {slide for each, _ in sheets for slide in each.spare}.difference(entries):
-        unused = counted(len(spare), "feature file")
-        findings.notes.append(f"Not used: {unused} with no row in the label table.")
-    if source.tumour_only:
-        normal = [slide for slide in entries if (code := barcode(slide)) and code.normal]
-        for slide in normal:
-            del entries[slide]
-        if normal:
-            findings.notes.append(f"Left out {counted(len(normal), 'slide')} of normal tissue.")
-    files = {slide: found for each, _ in sheets for slide, found in each.files.items()}
+    all_targets = share and source.skip_unlabelled
+    needed = {record.id for record in records if all_targets or record.id not in findings.skipped}
+    files: dict[str, SlideFiles] = {}
     surveys: dict[str, Survey] = {}
-    for each, its_folder in sheets:
-        surveys |= survey_files(cache, its_folder.root, each.files.values())
+    for each in tables:
+        own = {s: f for s, f in each.files.items() if s in needed and s not in each.unwanted}
+        files |= own
+        surveys |= survey_files(cache, each.folder.root, own.values())
+    ours = {slide: facts for slide, facts in surveys.items() if slide not in findings.skipped}
     names = {slide: found.name for slide, found in files.items()}
+    features = compare_slides(ours, names, source.encoder, findings)
     owner = [
-        str(value.resolve() if isinstance(value, Path) else value)
+        (key, str(value.resolve() if isinstance(value, Path) else value))
         for key, value in source
-        if key not in _NOT_STORED
+        if value and key not in _NOT_STORED and not (all_targets and key in _TARGET)
     ]
-    return assemble(
-        entries.values(),
+    owner += [("only", "")] * (only is not None and not share)
+    sound = [s for s, facts in surveys.items() if all_targets and facts.width == features.width]
+    cohort = assemble(
+        records,
+        reader,
         Packer(surveys, partial(_read_unchanged, files), cache, owner, source.pitch),
-        _task(
-            source.classes,
-            source.ordered,
-            source.positive_class,
-            source.negative_class,
-            sheet.label_column,
-        ),
-        listings,
+        splits,
         findings,
-        by_patient=source.bag == "patient",
-        needs_sites=source.site_column is not None,
-        encoder=compare_slides(surveys, names, source.encoder, findings),
+        bag=source.bag,
+        only=only,
+        shared=sound if share else None,
+    )
+    roles = {
+        "slide": tables[0].slide_column,
+        **targets[0],
+        "patient": "', '".join(patients.columns),
+    }
+    roles |= {"site": tables[0].site_column, "split": "', '".join(split_columns[:1])}
+    return replace(
+        cohort,
+        encoder=features.encoder,
+        made_with=features.made_with,
+        columns={role: name for role, name in roles.items() if name},
     )
 
 
@@ -138,7 +159,7 @@ def load_slides(
         pitch: The `store.pitch` that the model was trained with.
         own_pitch: `CohortSource.pitch`, for these files. The other options are as there, too.
     """
-    findings = Findings(drop)
+    findings = Findings(drop, cache)
     folder = FeatureFolder(features, patches)
     files: dict[str, SlideFiles] = {}
     for found in filter(is_feature_file, folder.slides):
@@ -146,123 +167,40 @@ def load_slides(
             findings.flag(found.id, Flaw.MANY_FILES, f"{first.name}, {found.name}")
     surveys = survey_files(cache, features, files.values())
     names = {slide: found.name for slide, found in files.items()}
-    encoder = compare_slides(surveys, names, encoder, findings)
+    made = compare_slides(surveys, names, encoder, findings)
     if not (ids := sorted(filter(findings.keeps, files))):
         findings.errors.append(f"{features} holds no usable feature file.")
     findings.settle()
     owner = [str(features.resolve()), pitch, own_pitch]
     packer = Packer(surveys, partial(_read_unchanged, files), cache, owner, own_pitch, pitch)
-    steps, notes = packer.steps(ids)
+    steps, no_coords = packer.steps(ids)
     store = packer.store([[slide] for slide in ids], steps)
     with_coords = frozenset(slide for slide in ids if surveys[slide].has_coords)
-    return Slides(tuple(ids), store, encoder, (*findings.notes, *notes), files, steps, with_coords)
+    notes = (*findings.notes, *unused_coords_note(no_coords))
+    return Slides(tuple(ids), store, made.encoder, notes, files, steps, with_coords, made.made_with)
 
 
-def cohort_from_arrays(
-    bags: Iterable[Any],
-    labels: Iterable[object] | None,
-    cache: Path,
-    *,
-    ids: Iterable[object] | None = None,
-    patients: Iterable[object] | None = None,
-    sites: Iterable[object] | None = None,
-    coords: Iterable[Any] | None = None,
-    pitch: float | None = None,
-    tile_labels: Iterable[Any] | None = None,
-    parts: Iterable[object] | None = None,
-    classes: Iterable[object] | None = None,
-    ordered: bool = False,
-    positive_class: object = None,
-    negative_class: object = None,
-) -> Cohort:
-    """A cohort from one (tiles, width) array or tensor per bag, checked as files are.
-
-    Bags are sorted by `ids`, which default to their positions. `parts` says train, val or test for
-    each bag, or numbers its fold. The other options are those of `CohortSource`.
-    """
-    features = list(bags)
-    if pitch is not None and not 0 < pitch < float("inf"):
-        raise InputError(f"The pitch must be positive, not {pitch}.")
-
-    def per_bag(name: str, values: Iterable[Any] | None) -> list[Any]:
-        listed = [None] * len(features) if values is None else list(values)
-        if len(listed) != len(features):
-            raise InputError(f"There are {len(features)} bags but {name} for {len(listed)}.")
-        return listed
-
-    def texts(name: str, values: Iterable[object] | None) -> list[Any]:
-        return per_bag(name, None if values is None else map(_text, values))
-
-    digits = len(str(len(features) - 1))
-    names = texts("ids", [f"{n:0{digits}}" for n in range(len(features))] if ids is None else ids)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Each bag needs an id of its own, but these repeat: {some(repeated)}.")
-    extras = per_bag("coords", coords), per_bag("tile labels", tile_labels)
-    arrays = dict(zip(names, zip(features, *extras, strict=True), strict=True))
-
-    def read(name: str) -> SlideArrays:
-        tiles, xy, marks = arrays[name]
-        try:
-            optional = [None if values is None else as_array(values) for values in (xy, marks)]
-            return SlideArrays(as_array(tiles), optional[0], optional[1])
-        except ValueError as error:
-            raise Unusable(Flaw.SHAPE, "rows of different lengths") from error
-
-    findings = Findings(drop=None)
-    surveys = {name: survey(partial(read, name)) for name in names}
-    compare_slides(surveys, {}, None, findings)
-    named = map(class_name, texts("labels", labels))
-    return assemble(
-        map(Entry, names, named, texts("patients", patients), texts("sites", sites)),
-        Packer(surveys, read, cache, own_pitch=None if pitch is None else float(pitch)),
-        _task(classes, ordered, positive_class, negative_class),
-        []
-        if parts is None
-        else from_column("`parts`", texts("parts", parts), [[n] for n in names]),
-        findings,
-    )
-
-
-def _given_splits(source: CohortSource, sheet: Sheet, findings: Findings) -> list[Listing]:
-    table = sheet.table
-    try:
-        if source.splits:
-            return read_splits(source.splits, source.split_column)
-        if source.split_column:
-            chosen = [table.column(source.split_column)]
-        elif chosen := split_columns(table):
-            findings.notes.append(f"The splits are the label table's: {some(chosen)}.")
-        return [
-            listing
-            for name in chosen
-            for listing in from_column(
-                f"Column '{name}' of {table.path}", table[name], sheet.slides
-            )
-        ]
-    except InputError as error:  # told with the cohort's other problems
-        findings.errors.append(str(error))
-        return []
-
-
-def _external_split(
-    source: CohortSource, internal: Sheet, external: Sheet, findings: Findings
-) -> list[Listing]:
-    if source.splits or source.split_column:
-        findings.errors.append(
-            "Give either ready splits or --test-labels: each sets the test part."
-        )
-    trained = {entry.label for entry in internal.entries}
-    tested = {
-        entry.label for entry in external.entries if not ClassOptions().is_missing(entry.label)
-    }
-    if tested - trained:
-        findings.errors.append(
-            f"{external.table.path} has classes that {internal.table.path} lacks: "
-            f"{some(sorted(tested - trained))}. Use the same names in both."
-        )
-    findings.notes.append("The test part is an external cohort.")
-    train, test = ([entry.id for entry in sheet.entries] for sheet in (internal, external))
-    return [Listing(f"The split against {external.table.path}", {"train": train, "test": test})]
+def _read_tables(source: CohortSource, findings: Findings) -> Sequence[LabelTable]:
+    """The label table, and the external test table if there is one."""
+    folder = FeatureFolder(source.features, source.patches)
+    tables = [read_label_table(source, folder, findings)]
+    if source.test_labels:
+        folder = FeatureFolder(source.test_features) if source.test_features else folder
+        tables.append(read_label_table(source, folder, findings, external=True))
+    elif source.test_features:
+        raise InputError("--test-features needs --test-labels, the labels of those slides.")
+    named = source.patient_column
+    if named and not source.by_slide and not any(each.table.matching([named]) for each in tables):
+        tables[0].table.column(named)  # raises
+    wanted = {slide for each in tables for slide in each.slides if slide not in each.unwanted}
+    unwanted = {s: why for each in tables for s, why in each.unwanted.items() if s not in wanted}
+    for reason in sorted(set(unwanted.values())):
+        findings.skip((slide for slide in unwanted if unwanted[slide] == reason), reason)
+    if spare := {slide for each in tables for slide in each.spare}.difference(wanted, unwanted):
+        findings.skip(spare, "with no row in the label table", note=False)
+        unused = counted(len(spare), "feature file")
+        findings.notes.append(f"Not used: {unused} with no row in the label table.")
+    return tables
 
 
 def _read_unchanged(files: Mapping[str, SlideFiles], slide: str) -> SlideArrays:
@@ -271,23 +209,3 @@ def _read_unchanged(files: Mapping[str, SlideFiles], slide: str) -> SlideArrays:
     if files[slide].stamp() != files[slide].signature:
         raise Unusable(Flaw.UNFINISHED)
     return read
-
-
-def _task(
-    classes: Iterable[object] | None,
-    ordered: bool,
-    positive: object,
-    negative: object,
-    column: str = "",
-) -> ClassOptions:
-    def name(value: object) -> str:
-        return class_name(_text(value))
-
-    listed = None if classes is None else tuple(map(name, classes))
-    return ClassOptions(listed, ordered, name(positive) or None, name(negative) or None, column)
-
-
-def _text(value: Any) -> str:
-    """A value from a list, array, tensor or Series as a table would hold it."""
-    value = value.item() if hasattr(value, "item") else value
-    return "" if value is None or (isinstance(value, float) and isnan(value)) else clean(str(value))

@@ -1,7 +1,7 @@
 """From surveyed slides to a store: one float type, one scale, and a bag's slides together."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from milzoo.data.cache import cached_store
 from milzoo.data.findings import Unusable
 from milzoo.data.grid import WORKING_PITCH, Step, resolve_steps, to_working_scale
 from milzoo.data.readers import SlideArrays
-from milzoo.data.store import FeatureStore, Tiles
+from milzoo.data.store import FeatureStore, StoreView, Tiles
 from milzoo.data.survey import Survey, shaped
 from milzoo.errors import InputError, counted, some
 
@@ -35,21 +35,23 @@ class Packer:
     own_pitch: float | None = None
     pitch: float | None = None
 
-    def steps(self, slides: Sequence[str]) -> tuple[dict[str, float], list[str]]:
-        """Each slide's step in its own units; or none, with a note if there is a reason to give."""
+    def steps(self, slides: Sequence[str]) -> tuple[dict[str, float], str]:
+        """Each slide's step in its own units; or none, and why not if there are coordinates."""
         facts = [self.surveys[slide] for slide in slides]
-        if bare := [slide for slide in slides if not self.surveys[slide].has_coords]:
-            note = (
-                f"Coordinates are not used, because they are missing for "
-                f"{counted(len(bare), 'slide')}: {some(bare)}."
+        if misfits := [f"{s} ({self.surveys[s].misfit})" for s in slides if self.surveys[s].misfit]:
+            return {}, (
+                f"the patches files do not fit the features of {counted(len(misfits), 'slide')}, "
+                f"such as {misfits[0]}; name the right folder with --patches"
             )
-            return {}, [note] if len(bare) < len(slides) else []
+        if bare := [slide for slide in slides if not self.surveys[slide].has_coords]:
+            reason = f"they are missing for {counted(len(bare), 'slide')}: {some(bare)}"
+            return {}, reason if len(bare) < len(slides) else ""
         if self.own_pitch:
-            return dict.fromkeys(slides, self.own_pitch), []
+            return dict.fromkeys(slides, self.own_pitch), ""
         steps = resolve_steps([Step(f.step, f.sure) for f in facts], [f.tiles for f in facts])
         if steps is None:
-            return {}, ["Coordinates are not used: they lie on no grid, and no --pitch was given."]
-        return dict(zip(slides, steps, strict=True)), []
+            return {}, "they lie on no grid; give the distance between neighbours with --pitch"
+        return dict(zip(slides, steps, strict=True)), ""
 
     def store(self, bags: Sequence[Sequence[str]], steps: Mapping[str, float]) -> FeatureStore:
         """The store of `bags`, each a list of slides."""
@@ -82,6 +84,31 @@ class Packer:
         return cached_store(
             self.cache, self.owner, content, map(pack, bags), pitch if steps else None
         )
+
+    def view(
+        self,
+        bags: Sequence[tuple[str, ...]],
+        steps: Mapping[str, float],
+        every: Sequence[tuple[str, ...]],
+        user: object,
+    ) -> FeatureStore:
+        """What `store` would give, but lying in the store of `every` bag, which others share.
+
+        If that one groups or scales some slide in another way, the `user` gets a store of its own.
+        """
+        if bags == every:
+            return self.store(bags, steps)
+        slides = [slide for bag in bags for slide in bag]
+        numbers = {bag: number for number, bag in enumerate(every)}
+        all_steps = self.steps([slide for bag in every for slide in bag])[0]
+        if numbers.keys() < {*every, *bags} or any(
+            steps.get(s) != all_steps.get(s) for s in slides
+        ):
+            return replace(self, owner=[self.owner, user]).store(bags, steps)
+        hidden = ["slides"] * (len(slides) == len(bags))
+        hidden += ["labels"] * (not any(self.surveys[slide].has_labels for slide in slides))
+        chosen = np.array([numbers[bag] for bag in bags], dtype=np.int32)
+        return StoreView(self.store(every, all_steps).folder, chosen, hidden)
 
     def _read_again(self, slide: str) -> SlideArrays:
         try:

@@ -2,12 +2,13 @@
 
 import csv
 import json
+import math
 import pickle
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,12 @@ from numpy.typing import NDArray
 from milzoo.data import columns
 from milzoo.data.findings import Flaw, Unusable
 from milzoo.data.folder import SlideFiles
+from milzoo.data.made_with import tiling
 from milzoo.data.table import column_key
+from milzoo.errors import InputError
+
+MAX_TILES = 10_000_000
+MAX_VALUES = 2**32
 
 _FEATURE_KEYS = ("features", "feats", "patch_embeddings", "embeddings", "arr_0")
 _TABLE_KEYS = frozenset(map(column_key, (*columns.EVERY, "train")))
@@ -32,6 +38,8 @@ class SlideArrays:
         tile: The side of a tile in the units of `coords`, if the files state it.
         overlap: The share of that side which a tile has in common with the next.
         centred: Whether `coords` are the tiles' centres and not their top-left corners.
+        stated: What the files say of their making besides the encoder: see `made_with.tiling`.
+        misfit: How the slide's patches file disagrees with its features, if it does.
     """
 
     features: NDArray[Any]
@@ -41,6 +49,8 @@ class SlideArrays:
     overlap: float = 0.0
     centred: bool = False
     encoder: str | None = None
+    stated: dict[str, str] = field(default_factory=dict)
+    misfit: str = ""
 
 
 def read_slide(files: SlideFiles) -> SlideArrays:
@@ -50,13 +60,16 @@ def read_slide(files: SlideFiles) -> SlideArrays:
     path = Path(files.features)
     try:
         slide = _READERS[path.suffix.lower()](path)
-        slide = replace(slide, encoder=slide.encoder or _encoder_of(path.parent))
+        encoder, stated = _stated_by_folder(path.parent)
+        slide = replace(slide, encoder=slide.encoder or encoder, stated=stated | slide.stated)
         if files.coords and not (slide.coords is not None and slide.tile):
             slide = _with_coords(slide, path := Path(files.coords))
         if files.labels and slide.labels is None:
-            slide = replace(slide, labels=np.load(path := Path(files.labels), allow_pickle=False))
-    except (Unusable, MemoryError):
+            slide = replace(slide, labels=_load_npy(path := Path(files.labels)))
+    except Unusable:
         raise
+    except MemoryError as error:  # no flaw: which slides are used must not depend on the machine
+        raise InputError(f"Out of memory while reading {path}. It may be damaged.") from error
     except pickle.UnpicklingError as error:
         reason = "it is damaged, or holds more than arrays, and loading that could run code"
         raise Unusable(Flaw.UNREADABLE, reason) from error
@@ -91,9 +104,26 @@ def _from_arrays(arrays: Mapping[str, Any]) -> SlideArrays:
     if key is None:
         raise ValueError(f"it holds {', '.join(map(str, arrays)) or 'nothing'} but no 'features'")
     coords, labels = (
-        as_array(arrays[name]) if name in arrays else None for name in ("coords", "inst_labels")
+        _loaded(arrays[name]) if name in arrays else None for name in ("coords", "inst_labels")
     )
-    return SlideArrays(as_array(arrays[key]), coords, labels)
+    return SlideArrays(_loaded(arrays[key]), coords, labels)
+
+
+def _loaded(stored: Any) -> NDArray[Any]:
+    """A small HDF5 file can declare an array of any size, so that is checked before it is read."""
+    if hasattr(stored, "maxshape") and stored.shape:
+        hollow = stored.nbytes > max(2**26, 1000 * stored.id.get_storage_size())
+        if hollow or max(stored.shape) > MAX_TILES or math.prod(stored.shape) > MAX_VALUES:
+            cause = (
+                "far more than the file holds" if hollow else f"the limit is {MAX_TILES:,} tiles"
+            )
+            raise Unusable(Flaw.TOO_LARGE, f"shape {stored.shape}, {cause}")
+    return as_array(stored)
+
+
+def _load_npy(path: Path) -> NDArray[Any]:
+    """Mapping it first shows whether the file is as long as its header says."""
+    return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
 def _read_h5(path: Path) -> SlideArrays:
@@ -106,7 +136,11 @@ def _read_h5(path: Path) -> SlideArrays:
         encoder = _text(file.attrs.get("extractor"))  # STAMP
         if "features" in file:
             encoder = encoder or _text(file["features"].attrs.get("encoder"))  # TRIDENT
-        return _with_tiling(replace(slide, encoder=encoder), file)
+        slide = _with_tiling(replace(slide, encoder=encoder), file)
+        # milzoo's own files also tell apart two sets of local weights with one name.
+        weights = json.loads(file.attrs.get("milzoo", "{}")).get("settings", {}).get("weights")
+        local = {} if weights in (None, "published") else {"weights": weights}
+        return replace(slide, stated=slide.stated | local)
 
 
 def _read_pathforge(bags: Any) -> SlideArrays:
@@ -114,7 +148,10 @@ def _read_pathforge(bags: Any) -> SlideArrays:
     if len(found) != 1:
         raise ValueError(f"it holds {len(found)} sets of features and must hold one")
     bag, encoder = found[0]
-    return SlideArrays(bag["features"][encoder][()], bag["coords"][:, :2], encoder=encoder)
+    named = re.search(r"(\d+)px_(\d+\.?\d*)mpp", bag.name)
+    stated = tiling(int(named[1]), mpp=float(named[2])) if named else {}
+    features, coords = _loaded(bag["features"][encoder]), _loaded(bag["coords"])[:, :2]
+    return SlideArrays(features, coords, encoder=encoder, stated=stated)
 
 
 def _with_tiling(slide: SlideArrays, file: Any) -> SlideArrays:
@@ -130,9 +167,14 @@ def _with_tiling(slide: SlideArrays, file: Any) -> SlideArrays:
         return 0.0
 
     if tile := number("patch_size_level0"):  # TRIDENT
-        return replace(slide, tile=tile, overlap=number("overlap") / (number("patch_size") or tile))
+        overlap = number("overlap") / (number("patch_size") or tile)
+        made = tiling(number("patch_size"), number("target_magnification"))
+        return replace(slide, tile=tile, overlap=overlap, stated=slide.stated | made)
+    # CLAM's patch size is no statement of what the encoder saw: it is doubled for scans at 40x.
     clam = number("patch_size") * number("downsample")
-    return replace(slide, tile=clam or number("tile_size_um") or number("tile_size") or None)
+    microns, pixels = number("tile_size_um") or number("tile_size"), number("tile_size_px")  # STAMP
+    made = tiling(pixels, mpp=microns / pixels) if pixels else {}
+    return replace(slide, tile=clam or microns or None, stated=slide.stated | made)
 
 
 def _with_coords(slide: SlideArrays, path: Path) -> SlideArrays:
@@ -141,13 +183,18 @@ def _with_coords(slide: SlideArrays, path: Path) -> SlideArrays:
         import h5py
 
         with h5py.File(path, "r") as file:
-            placed = _with_tiling(replace(slide, coords=file["coords"][()]), file)
+            placed = _with_tiling(replace(slide, coords=_loaded(file["coords"])), file)
+        shape = slide.features.shape[-2:-1]
+        if slide.coords is None and placed.coords is not None and placed.coords.shape[:1] != shape:
+            return replace(slide, misfit=f"{len(placed.coords):,} patches for {sum(shape):,} tiles")
     elif path.suffix == ".npz":  # slideflow
         with np.load(path, allow_pickle=False) as index:
             coords = index["locations" if "locations" in index else "arr_0"]
         placed = replace(slide, coords=coords, centred=True)
+    elif (boxes := _load_npy(path)).shape[1:] == (4,) and len(boxes):  # TIAToolbox: x0, y0, x1, y1
+        placed = replace(slide, coords=boxes[:, :2], tile=float(boxes[0, 2] - boxes[0, 0]))
     else:
-        placed = replace(slide, coords=np.load(path, allow_pickle=False))
+        placed = replace(slide, coords=boxes)
     if slide.coords is None or placed.coords is None:
         return placed
     if not np.array_equal(slide.coords, placed.coords[: len(slide.coords)]):
@@ -173,9 +220,9 @@ def _read_torch(path: Path) -> SlideArrays:
 
 
 def _read_numpy(path: Path) -> SlideArrays:
-    content = np.load(path, allow_pickle=False)
+    content = np.load(path, mmap_mode="r", allow_pickle=False)
     if isinstance(content, np.ndarray):
-        return SlideArrays(content)
+        return SlideArrays(np.array(content))
     with content:
         return _from_arrays(content)
 
@@ -209,16 +256,21 @@ def _is_numbered(header: list[str]) -> bool:
     return False
 
 
-def _encoder_of(folder: Path) -> str | None:
-    """The encoder that the folder of a TRIDENT, torchmil or slideflow run names."""
-    if folder.name.startswith("features_") and (
-        folder.parent.name == "features" or folder.parent.name.endswith("_overlap")
-    ):
-        return folder.name.removeprefix("features_")
-    with suppress(OSError, ValueError, KeyError, TypeError):
+def _stated_by_folder(folder: Path) -> tuple[str | None, dict[str, str]]:
+    """The encoder and the tiling that the folder of a TRIDENT, torchmil or slideflow run names."""
+    job = re.fullmatch(r"(\d+\.?\d*)x_(\d+)px_.*_overlap", folder.parent.name)
+    if folder.name.startswith("features_") and (job or folder.parent.name == "features"):
+        stated = tiling(int(job[2]), float(job[1])) if job else {}
+        return folder.name.removeprefix("features_"), stated
+    encoder = None
+    with suppress(OSError, ValueError, KeyError, TypeError, ZeroDivisionError):
         config = json.loads((folder / "bags_config.json").read_bytes())
-        return str(config["extractor"]["class"]).rpartition(".")[2]
-    return None
+        encoder = str(config["extractor"]["class"]).rpartition(".")[2]
+        pixels, side = config["tile_px"], config["tile_um"]  # microns, or a text such as `20x`
+        if isinstance(side, str):
+            return encoder, tiling(pixels, float(side.removesuffix("x")))
+        return encoder, tiling(pixels, mpp=side / pixels)
+    return encoder, {}
 
 
 def _text(value: Any) -> str | None:

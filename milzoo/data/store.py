@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,10 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from milzoo.files import write_file
+
 _INDEX = "index.json"
+_TYPES = {"features": np.float32, "coords": np.float32, "slides": np.int64, "labels": np.int16}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class FeatureStore:
 
     Attributes:
         digest: A hash of the values, whatever files and float type they came in.
-        offsets: (bags + 1,): bag `i` owns rows `offsets[i]` to `offsets[i + 1]` of each array.
+        offsets: (bags + 1,): bag `i` owns `sizes[i]` rows of each array, from `offsets[i]` on.
     """
 
     def __init__(self, folder: Path):
@@ -53,7 +56,7 @@ class FeatureStore:
         self.offsets: NDArray[np.int64] = np.concatenate([[0], self.sizes.cumsum()])
         self._layout: dict[str, tuple[str, list[int]]] = index["layout"]
 
-    def __reduce__(self) -> tuple[type[FeatureStore], tuple[Path]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Travel to a worker as a path, not as a copy of the data."""
         return FeatureStore, (self.folder,)
 
@@ -92,19 +95,57 @@ class FeatureStore:
     @property
     def means(self) -> NDArray[np.float64]:
         """(bags, width): each bag's mean tile."""
-        return self._map("moments")[:, 0]
+        return self._moments[:, 0]
 
     def moments(self, bags: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Each feature's mean and standard deviation over the tiles of `bags`."""
         share = self.sizes[bags, None] / self.sizes[bags].sum()
-        means, variances = self._map("moments")[bags].transpose(1, 0, 2)
+        means, variances = self._moments[bags].transpose(1, 0, 2)
         mean = (share * means).sum(0)
         return mean, np.sqrt((share * (variances + (means - mean) ** 2)).sum(0))
+
+    @property
+    def _moments(self) -> NDArray[np.float64]:
+        return self._map("moments")
 
     def _map(self, name: str) -> NDArray[Any]:
         dtype, row = self._layout[name]
         # Read-only: Linux refuses a copy-on-write map that is larger than the memory.
         return np.asarray(np.memmap(self.folder / name, dtype, mode="r")).reshape(-1, *row)
+
+
+class StoreView(FeatureStore):
+    """Some `bags` of a store, without its `hidden` arrays. The other bags' rows lie between theirs.
+
+    Its digest is that of a store of these bags alone, so sharing changes no fingerprint.
+    """
+
+    def __init__(
+        self, folder: Path, bags: NDArray[np.int32], hidden: Sequence[str], digest: str = ""
+    ):
+        super().__init__(folder)
+        self._bags, self._hidden = bags, hidden
+        self._layout = {name: row for name, row in self._layout.items() if name not in hidden}
+        self.sizes = self.sizes[bags]
+        self.offsets = self.offsets[np.append(bags, bags[-1] + 1)]
+        self.digest = digest or self._kept_digest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoreView, (self.folder, self._bags, self._hidden, self.digest)
+
+    @cached_property
+    def _moments(self) -> NDArray[np.float64]:
+        return np.asarray(self._map("moments")[self._bags])
+
+    def _kept_digest(self) -> str:
+        key = xxhash.xxh3_128_hexdigest(self._bags.tobytes() + repr(self._hidden).encode())
+        if not (path := self.folder / "views" / key).exists():
+            digest = _new_digest(self.pitch)
+            arrays = {name: self._map(name) for name in _TYPES if name in self._layout}
+            for start, size in zip(self.offsets, self.sizes, strict=False):
+                _add(digest, {name: array[start : start + size] for name, array in arrays.items()})
+            write_file(path, digest.hexdigest())
+        return path.read_text()
 
 
 class CropStore(FeatureStore, ABC):
@@ -121,26 +162,32 @@ class CropStore(FeatureStore, ABC):
         """(rows, width): height x width x RGB, each at its (x, y) shift within its tile."""
 
 
+def _new_digest(pitch: float | None) -> xxhash.xxh3_128:
+    return xxhash.xxh3_128(repr(pitch and float(pitch)).encode())
+
+
+def _add(digest: xxhash.xxh3_128, bag: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """Hash a bag's arrays, and return them in the types in which they were hashed."""
+    arrays = {
+        name: np.ascontiguousarray(bag[name], dtype)
+        for name, dtype in _TYPES.items()
+        if bag.get(name) is not None
+    }
+    for name, array in arrays.items():
+        digest.update(f"{name}{array.shape}".encode())
+        digest.update(array.data)
+    return arrays
+
+
 def _pack(folder: Path, bags: Iterable[Tiles], pitch: float | None) -> dict[str, Any]:
-    digest = xxhash.xxh3_128(repr(pitch and float(pitch)).encode())
+    digest = _new_digest(pitch)
     sizes: list[int] = []
     layout: dict[str, tuple[str, tuple[int, ...]]] = {}
     with ExitStack() as stack:
         files = {}
         for bag in bags:
-            values = bag.features.astype(np.float32, order="C", copy=False)
-            content = {"features": values} | {
-                name: np.ascontiguousarray(array, dtype)
-                for name, array, dtype in [
-                    ("coords", bag.coords, np.float32),
-                    ("slides", bag.slides, np.int64),
-                    ("labels", bag.labels, np.int16),
-                ]
-                if array is not None
-            }
-            for name, array in content.items():
-                digest.update(f"{name}{array.shape}".encode())
-                digest.update(array.data)
+            content = _add(digest, vars(bag))
+            values = content["features"]
             moments = [values.mean(0, dtype=np.float64), values.var(0, dtype=np.float64)]
             arrays = content | {"features": bag.features, "moments": np.array([moments])}
             rows = {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()}

@@ -1,9 +1,9 @@
 """Checking slides one at a time, and keeping the few facts that planning a store needs."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.grid import measure_step
+from milzoo.data.made_with import encoder_key
 from milzoo.data.readers import SlideArrays
 from milzoo.errors import counted
+
+_Value = TypeVar("_Value")
 
 
 class Survey(NamedTuple):
@@ -23,6 +26,7 @@ class Survey(NamedTuple):
         half: Whether the features are float16.
         digest: A hash of the features' values. `extras` is one of coordinates and tile labels.
         step, sure: See `grid.Step`.
+        encoder, stated, misfit: See `SlideArrays`.
     """
 
     flaw: str = ""
@@ -37,6 +41,16 @@ class Survey(NamedTuple):
     step: float | None = None
     sure: bool = False
     encoder: str | None = None
+    stated: Mapping[str, str] = {}
+    misfit: str = ""
+
+
+class CommonFeatures(NamedTuple):
+    """What the features of a cohort's slides have in common. See `Cohort`."""
+
+    width: int
+    encoder: str | None
+    made_with: dict[str, str]
 
 
 def survey(read: Callable[[], SlideArrays]) -> Survey:
@@ -58,6 +72,8 @@ def survey(read: Callable[[], SlideArrays]) -> Survey:
         step=step,
         sure=sure,
         encoder=slide.encoder,
+        stated=slide.stated,
+        misfit=slide.misfit,
     )
 
 
@@ -90,8 +106,8 @@ def shaped(slide: SlideArrays) -> SlideArrays:
 
 def compare_slides(
     surveys: Mapping[str, Survey], names: Mapping[str, str], encoder: str | None, findings: Findings
-) -> str | None:
-    """Flag each slide that is flawed or unlike the rest, and return the cohort's encoder.
+) -> CommonFeatures:
+    """Flag each slide that is flawed or unlike the rest.
 
     Args:
         names: Each slide's file, for messages.
@@ -102,18 +118,36 @@ def compare_slides(
         findings.flag(slide, flaw, ": ".join(filter(None, [names.get(slide), detail])))
 
     sound = [facts for _, facts in sorted(surveys.items()) if not facts.flaw]
-    widths = Counter(facts.width for facts in sound)
-    width = max(widths, key=widths.__getitem__, default=0)
-    encoders = Counter(facts.encoder for facts in sound if facts.encoder and facts.width == width)
-    usual = max(encoders, key=encoders.__getitem__, default=None)
+    width = _commonest(facts.width for facts in sound) or 0
+    sound = [facts for facts in sound if facts.width == width]
+    key = _commonest(encoder_key(facts.encoder) for facts in sound if facts.encoder)
+    usual = _commonest(f.encoder for f in sound if f.encoder and encoder_key(f.encoder) == key)
+    power = _commonest(f.stated["magnification"] for f in sound if "magnification" in f.stated)
+    stated = defaultdict(set)
     for slide, facts in surveys.items():
         if facts.flaw:
             flag(slide, Flaw[facts.flaw], facts.detail)
         elif facts.width != width:
             flag(slide, Flaw.WIDTH, f"{facts.width}, not {width}")
-        elif not encoder and facts.encoder not in (None, usual):
+        elif not encoder and facts.encoder and encoder_key(facts.encoder) != key:
             flag(slide, Flaw.ENCODER, f"{facts.encoder}, not {usual}")
-    return encoder or usual
+        elif facts.stated.get("magnification", power) != power:
+            flag(slide, Flaw.MAGNIFICATION, f"{facts.stated['magnification']}, not {power}")
+        else:
+            for what, value in facts.stated.items():
+                stated[what].add(value)
+    made_with = {what: " and ".join(sorted(values)) for what, values in sorted(stated.items())}
+    findings.notes += [
+        f"The feature files differ in their {what}: {text}."
+        for what, text in made_with.items()
+        if len(stated[what]) > 1
+    ]
+    return CommonFeatures(width, encoder or usual, ({"encoder": key} if key else {}) | made_with)
+
+
+def _commonest(values: Iterable[_Value]) -> _Value | None:
+    counts = Counter(values)
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def _finite(features: NDArray[Any]) -> NDArray[np.float32]:

@@ -70,7 +70,7 @@ def test_coordinates_are_never_invented(load, slides, tmp_path):
     np.savez(tmp_path / "features" / "s03.npz", features=slides[3].features)
     cohort = load()
     assert cohort.store.coords is None
-    assert cohort.notes == ("Coordinates are not used, because they are missing for 1 slide: s03.",)
+    assert cohort.notes == ("Coordinates are not used: they are missing for 1 slide: s03.",)
 
 
 def test_real_clam_coordinates(real_data):

@@ -56,7 +56,8 @@ def test_columns_that_must_be_named(load, refusal, table, slides):
     assert "--label-column" in refusal(labels=labels, slide_column="scan")
     assert "no column 'msx'" in refusal(labels=labels, slide_column="scan", label_column="msx")
     named = {"labels": labels, "slide_column": "scan", "label_column": "msi"}
-    assert (load(**named).patients, load(**named).sites) == (None, None)
+    by_slide = load(**named, patient_column="none")
+    assert (by_slide.patients, by_slide.sites) == (None, None)
     cohort = load(**named, patient_column="who", site_column="lab")
     assert (cohort.patients[:3], cohort.sites[:3]) == (("p00", "p00", "p01"), ("A", "B", "A"))
 
@@ -69,8 +70,8 @@ def test_stamps_two_tables(load, table, slides):
     assert cohort.labels.tolist() == [1, 1, 0, 0, 1, 1, 0, 0, 1, 1]
     assert cohort.notes == (
         "Not used: 1 patient with no slide.",
-        "The labels are the column 'MSI'.",
         "Not used: 2 feature files with no row in the label table.",
+        "The labels are the column 'MSI'.",
     )
 
 
@@ -80,8 +81,9 @@ def test_barcodes_give_patients_and_sites(header, load, table, slides):
     names = [[s.patient] if header == ["patient"] else [s.id] * len(header) for s in slides]
     rows = [[*name, slide.label] for name, slide in zip(names, slides, strict=True)]
     cohort = load(labels=table([*header, "label"], *rows))
-    assert cohort.patients == tuple(sorted(slide.patient for slide in slides))
-    assert cohort.sites == ("05",) * 6 + ("NA",) * 6
+    kept = slides[1:] if header == ["patient"] else slides  # the first is normal tissue
+    assert cohort.patients == tuple(sorted(slide.patient for slide in kept))
+    assert cohort.sites == ("05",) * 6 + ("NA",) * (len(kept) - 6)
 
 
 def test_normal_tissue_goes_only_on_request(load, slides, tmp_path):
@@ -93,11 +95,6 @@ def test_normal_tissue_goes_only_on_request(load, slides, tmp_path):
         11,
         ("Left out 1 slide of normal tissue.",),
     )
-
-
-def test_one_patient_under_two_names_is_refused(refusal, slides):
-    slides[0].patient = "P00"
-    assert "'P00' and 'p00'" in refusal()
 
 
 def test_a_patients_slides_make_one_bag(load, refusal, slides):
@@ -150,7 +147,8 @@ def test_class_order(labels, options, classes, load, slides):
         (["low", "mid", "high"], {"ordered": True}, "order of the grades"),
         (["a", "b"], {"positive_class": "c"}, "'c' is not one of a, b"),
         (["a", "b", "c"], {"positive_class": "c"}, "needs two classes"),
-        (["a", "b", "c"], {"classes": ["a", "b"]}, "not in --classes: s02 (c)"),
+        (["LUAD", "LUSC", "luad"], {"classes": ["LUAD", "LUSC"]}, "'LUAD', 'luad'"),
+        (["LUAD", "LUSC", "KIRC"], {"classes": ["LUAD", "LUCS", "KIRC"]}, "Did you mean 'LUSC'"),
         (["a", "b", "#N/A"], {}, "no label: s02 (#N/A)"),
     ],
 )

@@ -38,7 +38,7 @@ def test_a_clam_folder(load, table, ids, tmp_path):
     assert parts(cohort) == [EXPECTED, (list(range(4, 12)), [], [0, 1])]
     assert cohort.notes == (
         "The given splits list 1 id with no slide in the cohort.",
-        "In no part of some given split: 2 bags.",
+        "In no set of some given split: 2 bags.",
     )
     assert parts(load(splits=twin)) == [EXPECTED]
     assert parts(load(splits=twin, bag="patient")) == [([0, 1, 2], [3], [4, 5])]
@@ -87,7 +87,7 @@ def test_fold_numbers(load, with_columns):
 
 
 def test_validation_never_stands_in_for_test(refusal, table, ids):
-    assert "has no test part" in refusal(splits=table(*clam_rows(ids[:6], ids[6:], [])))
+    assert "add --val-as-test" in refusal(splits=table(*clam_rows(ids[:6], ids[6:], [])))
 
 
 def test_a_split_of_another_cohort(refusal, table):

@@ -39,7 +39,7 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
     book.save(tmp_path / "t.xlsx")
     table = read_table(tmp_path / "t.xlsx", EXPECT)
     assert (table.rows, table.lines) == ([["007", "NA"], ["12", "1.5"]], [4, 5])
-    book.copy_worksheet(sheet)
+    book.copy_worksheet(sheet)["B5"] = "other"
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="several sheets"):
         read_table(tmp_path / "t.xlsx", EXPECT)
