@@ -132,7 +132,6 @@ def _list(arguments: Namespace, dataset: str, server: Server) -> RemoteFiles[Any
 def _stream(arguments: Namespace, suite: Suite) -> SlideStreamer:
     from bench.download.streaming import SlideStreamer
     from bench.protocol.settings import validated
-    from bench.training.hardware import find_devices
     from milzoo.cohorts import tcga
     from milzoo.data.source import located
     from milzoo.errors import InputError
@@ -142,8 +141,10 @@ def _stream(arguments: Namespace, suite: Suite) -> SlideStreamer:
         raise InputError(f"{suite.name} trains on the slides' pixels, which --embed discards.")
     # A suite's relative paths start from its data folder, a flag's from the current one.
     folder = suite.folder.absolute()
-    settings = prepare.preparation(arguments, dict(located(data.prepare, folder)))
-    features, device = folder / data.features.expanduser(), str(find_devices(arguments.device)[0])
+    # Only what the suite states, so that a preset's own tile size can fill in the rest.
+    stated = located(data.prepare, folder).model_dump(exclude_unset=True)
+    settings = prepare.preparation(arguments, stated)
+    features, device = folder / data.features.expanduser(), prepare.device(arguments)
     return SlideStreamer(folder, features, settings, device, arguments.transfers or 1)
 
 

@@ -14,23 +14,29 @@ from typing import TYPE_CHECKING, Any
 from bench.cli import TRIALS_FAILED, options
 
 if TYPE_CHECKING:
-    from milzoo.slides.prepare import Outcome
+    from milzoo.slides.outcome import Outcome
     from milzoo.slides.settings import Preparation
 
 # Each flag sets the key of the same name in `Preparation`, which has the defaults.
 SETTINGS: dict[str, dict[str, Any]] = {
     "encoder": {
-        "metavar": "TIMM_NAME",
-        "help": "or hf-hub:OWNER/NAME, or local-dir:FOLDER (default: resnet18.a1_in1k)",
+        "metavar": "NAME",
+        "help": "a preset such as uni, uni2-h, virchow2 or h-optimus-1; a timm name; "
+        "hf-hub:OWNER/NAME; or local-dir:FOLDER (default: resnet18.a1_in1k)",
     },
     "weights": {"metavar": "FILE", "type": Path, "help": "your own weights for that encoder"},
-    "tile": {"metavar": "PX", "type": int, "help": "a tile's side (default: 224)"},
-    "magnification": {"metavar": "X", "type": float, "help": "default: 10, about 1 micron a pixel"},
+    "normalisation": {
+        "metavar": "NAME",
+        "help": "that --weights need: imagenet, half, or three means and three standard deviations",
+    },
+    "tile": {"metavar": "PX", "type": int, "help": "a tile's side (default: 224, or the preset's)"},
+    "magnification": {"metavar": "X", "type": float, "help": "default: 10, or the preset's"},
     "overlap": {"metavar": "PX", "type": int, "help": "shared with the next tile (default: 0)"},
     "min_tissue": {"metavar": "SHARE", "type": float, "help": "of a kept tile (default: 0.2)"},
+    "min_colour": {"metavar": "N", "type": int, "help": "lower for faded stain (default: 14)"},
     "mpp": {"metavar": "M", "type": float, "help": "microns per pixel of slides that state none"},
     "mpp_table": {"metavar": "TABLE", "type": Path, "help": "slide_id, mpp: overrules the slides"},
-    "encoder_options": {"metavar": "KEY=VALUE,...", "help": "for timm.create_model"},
+    "encoder_options": {"metavar": "KEY=VALUE,...", "help": "keywords from the model card"},
     "precision": {"choices": ["auto", "fp32", "bf16"], "help": "auto: bf16 where it is fast"},
 }
 
@@ -53,13 +59,20 @@ def declare_slides(parser: ArgumentParser) -> None:
 
 
 def slides(arguments: Namespace) -> list[Path]:
+    from bench.output.terminal import say
     from milzoo.errors import InputError
-    from milzoo.slides.prepare import EXTENSIONS, find_slides
+    from milzoo.slides.formats import EXTENSIONS, search_slides
 
     place: Path = arguments.slides
-    if not (found := [place] if place.is_file() else find_slides(place)):
-        raise InputError(f"Found no slides in {place} (.{', .'.join(EXTENSIONS)}).")
-    return found
+    if place.is_file():
+        return [place]
+    found = search_slides(place)
+    if not found.slides:
+        kinds = ", .".join(EXTENSIONS)
+        raise InputError(f"Found no slides in {place} (.{kinds}). {found.skipped_note()}".strip())
+    if found.skipped:
+        say(found.skipped_note(), "yellow")
+    return found.slides
 
 
 def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
@@ -74,16 +87,24 @@ def preparation(arguments: Namespace, defaults: dict[str, Any]) -> Preparation:
     return located(validated(Preparation, defaults | given), Path())
 
 
+def device(arguments: Namespace) -> str:
+    """`cpu`, `cuda:N`, or `cuda` for every GPU."""
+    from bench.training.hardware import find_devices
+
+    found = find_devices(arguments.device)
+    return "cuda" if len(found) > 1 else str(found[0])
+
+
 def execute(arguments: Namespace) -> int:
     from bench.output.progress import track
-    from milzoo.slides.prepare import prepare_slides, sort_out
+    from milzoo.slides.prepare import check_slides, prepare_slides
 
     settings, to = preparation(arguments, {}), arguments.to
     every, cluster = slides(arguments), options.slurm(arguments)
-    known, left = sort_out(every, to, settings)
+    known, left = check_slides(every, to, settings)
     outcomes: Iterable[Outcome] = []
     if left and cluster:
-        # Cut from all slides, so that the same command finds its tasks again while they run.
+        # The chunks include finished slides, so that a rerun makes the same tasks and finds them.
         size, wanted = arguments.chunk or len(every), set(left)
         failed = {outcome.slide for outcome in known if outcome.status == "failed"}
         sound = [slide for slide in every if slide not in failed]
@@ -92,15 +113,13 @@ def execute(arguments: Namespace) -> int:
         results = cluster.map(work, [c for c in chunks if wanted.intersection(c)], to / ".slurm")
         outcomes = [outcome for chunk in results for outcome in chunk if outcome.slide in wanted]
     elif left:
-        from bench.training.hardware import find_devices
-
-        running = prepare_slides(left, to, settings, str(find_devices(arguments.device)[0]))
+        running = prepare_slides(left, to, settings, device(arguments))
         outcomes = track(running, "prepare", len(left), len(known), "slides")
     return summarise(chain(known, outcomes), f"Look at the kept tiles in {to / 'thumbnails'}.")
 
 
 def summarise(outcomes: Iterable[Outcome], advice: str) -> int:
-    """Tell each failure as it comes, then the counts. Returns the exit status."""
+    """Print each failure as it comes, then the counts. Returns the exit status."""
     from bench.output.terminal import say
 
     counts: Counter[str] = Counter()

@@ -10,8 +10,8 @@ from pathlib import Path
 from bench.download import STATE
 from bench.download.gdc import GdcSlide
 from milzoo.data.ids import slide_id
+from milzoo.data.walk import find_files
 from milzoo.files import write_file
-from milzoo.slides.prepare import find_files
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from bench.download.transfer import fetch, held, intact, note_failure
 from bench.output.progress import track
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
-from milzoo.slides.embedding import ahead
+from milzoo.prefetch import prefetch
 from milzoo.slides.prepare import check_folder, is_prepared, prepare_slides
 from milzoo.slides.settings import Preparation
 
@@ -46,7 +46,7 @@ class SlideStreamer:
             else:
                 (embedded if done else left).append(slide)
         found = make_plan(left, self.folder, verify)
-        wanted = {slide: self._landing(slide) for slide in found.wanted}
+        wanted = {slide: self._scratch_path(slide) for slide in found.wanted}
         have = sum(s.size if path.exists() else held(s, path) for s, path in wanted.items())
         sizes = [slide.size for slide in wanted]
         disk = max(0, sum(nlargest(self.transfers + 1, sizes)) - have)
@@ -58,33 +58,33 @@ class SlideStreamer:
         paths = plan.present | plan.wanted
         failed: dict[str, str] = {}
 
-        def bring(slide: Remote) -> str | None:
-            if slide in plan.present or self._landed(slide):
+        def fetch_slide(slide: Remote) -> str | None:
+            if slide in plan.present or self._is_fetched(slide):
                 return None
             return fetch(server, slide, paths[slide])
 
-        for slide in filter(self._landed, plan.embedded):  # An earlier run stopped just before.
-            self._landing(slide).unlink()
+        for slide in filter(self._is_fetched, plan.embedded):  # left behind by an interrupted run
+            self._scratch_path(slide).unlink()
         # The server closes first, so that a stopped run does not wait for the next slide.
-        with closing(ahead(bring, paths, self.transfers)) as arrivals, closing(server):
+        with closing(prefetch(fetch_slide, paths, self.transfers)) as fetched, closing(server):
             for slide in track(paths, "Embedding", len(paths), len(plan.embedded), "slides"):
-                if fault := next(arrivals).result():
-                    partial(self._landing(slide)).unlink(missing_ok=True)
+                if fault := next(fetched)[1].result():
+                    partial(self._scratch_path(slide)).unlink(missing_ok=True)
                 else:
                     (made,) = prepare_slides(
                         [paths[slide]], self.features, self.settings, self.device
                     )
                     fault = made.cause
-                    # Also a slide that failed: enough of those would fill the disk.
+                    # A slide that failed is deleted too, or many of them would fill the disk.
                     if slide in plan.wanted:
-                        self._landing(slide).unlink()
+                        self._scratch_path(slide).unlink()
                 if fault:
                     note_failure(failed, slide, fault)
         return failed
 
-    def _landing(self, slide: Remote) -> Path:
+    def _scratch_path(self, slide: Remote) -> Path:
         return self.folder / STATE / "slides" / slide.name
 
-    def _landed(self, slide: Remote) -> bool:
+    def _is_fetched(self, slide: Remote) -> bool:
         """Whether a run that was stopped left the whole slide."""
-        return self._landing(slide).is_file() and intact(slide, self._landing(slide))
+        return self._scratch_path(slide).is_file() and intact(slide, self._scratch_path(slide))

@@ -24,15 +24,15 @@ from milzoo.data.ids import slide_id
 from milzoo.errors import InputError, some
 from milzoo.files import write_file
 from milzoo.slides.image import SlideImage
+from milzoo.slides.outcome import Outcome
 from milzoo.slides.placement import UNPLACED, Squares, squares
-from milzoo.slides.prepare import Outcome
 from milzoo.slides.tiling import thumbnail_scale
 from milzoo.tasks.base import Floats
 
 _MAKER = "milzoo"
 _GEOJSON_START = f'{{"type":"FeatureCollection","generator":"{_MAKER}"'
 _OPACITY = 0.6
-# The strong colours first, and no grey, which is the slide's.
+# The strong colours come first. Grey is left out, since the slide is drawn in grey.
 _PALETTE = colormaps["tab20"]([0, 2, 4, 8, 10, 6, 12, 16, 18, 1, 3, 5, 7, 9, 11, 13, 17, 19])
 
 
@@ -62,15 +62,17 @@ class Heatmaps:
         if not (tiles := squares(self.prediction.source.placement(name))):
             raise InputError(f"{UNPLACED}, so they cannot be drawn on {slide}.")
         for path in (to / f"{name}.{kind}" for kind in ("png", "prototypes.png", "geojson")):
-            # A slide's own annotations and preview often go by just these names.
+            # A user's own annotations and previews often have these names.
             if path.exists() and not _is_heatmap(path):
-                raise InputError(f"{path} is not a heatmap, and stays. Name another --to.")
-        with SlideImage(slide) as image:
+                raise InputError(
+                    f"{path} is not a heatmap, so it is not replaced. Name another --to."
+                )
+        with SlideImage(slide, in_bulk=True) as image:
             if (tiles.corners >= image.size).any():
                 raise InputError(f"The tiles of {name} lie outside {slide}. Is it another scan?")
             thumbnail = image.overview(shrink := thumbnail_scale(image))
         outlines, title = _outlines(tiles), f"{name}: {self.prediction.captions[name]}"
-        (to / f"{name}.prototypes.png").unlink(missing_ok=True)  # An earlier model's.
+        (to / f"{name}.prototypes.png").unlink(missing_ok=True)  # left by an earlier model
         colours = scale.to_rgba(self._scores(name))
         figure, axes = _overlay(thumbnail, outlines / shrink, colours, title)
         figure.colorbar(scale, ax=axes, label="Tile score", shrink=0.5, extend="both")
@@ -91,7 +93,8 @@ class Heatmaps:
             _save(figure, to / f"{name}.prototypes.png")
             for each, number, colour in zip(properties, numbers, colours, strict=True):
                 each["classification"] = {"name": names[number], "color": _bytes(colour)}
-        write_file(to / f"{name}.geojson", _geojson(outlines, properties))
+        # QuPath crops a slide to the scanned area that it states, as MIRAX and Leica files do.
+        write_file(to / f"{name}.geojson", _geojson(outlines - image.scan_origin, properties))
         return len(table)
 
     def _predicted(self, slide: str) -> "pd.Series[Any]":

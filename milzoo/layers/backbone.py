@@ -1,59 +1,96 @@
-"""A timm model without its classifier."""
+"""A pretrained image network without its classifier, from timm or transformers."""
 
+import json
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError
 from torch import Tensor, nn
 
-from milzoo.errors import InputError, some
+from milzoo.errors import InputError, unknown
+from milzoo.layers import timm_models, transformers_models
+from milzoo.layers.recipe import PRESETS, Recipe
 
 
 class Backbone(nn.Module):
-    """A timm model without its classifier: normalised (tiles, RGB, side, side) -> (tiles, width).
+    """Normalised (tiles, RGB, side, side) -> (tiles, width).
+
+    Args:
+        name: A preset, a timm name, `hf-hub:OWNER/NAME` or `local-dir:FOLDER`.
+        weights: A file to use in place of the published weights.
+        options: Keywords for the network. They overrule a preset's.
 
     Attributes:
-        side: The only tile size that the model takes, if it has one.
-        mean, std: The normalisation that it was trained with, for values from 0 to 1.
+        description: What was built, for the record.
     """
+
+    recipe: Recipe
 
     def __init__(self, name: str, weights: Path | None, options: Mapping[str, Any]):
         super().__init__()
-        # Some model cards ask for a layer of timm's, such as SwiGLUPacked.
-        keywords: dict[str, Any] = {
-            key: getattr(timm.layers, value, value) if isinstance(value, str) else value
-            for key, value in options.items()
-        }
-        create: Any = timm.create_model  # each architecture has attributes of its own
+        preset, source = PRESETS.get(name), name
+        if preset:
+            source = preset.architecture if weights else preset.source
+            options = {**preset.options, **options}
+        elif ":" not in name and not timm.is_model(name):
+            raise unknown("encoder", name, [*PRESETS, "any timm name", "hf-hub:OWNER/NAME"])
         try:
-            # The classifier goes afterwards: with num_classes=0, timm lets missing weights pass.
-            self.model = create(name, pretrained=weights is None, **keywords)
-            self.model.reset_classifier(0)
-            if weights is not None:
-                _load_weights(self.model, weights)
-        except Exception as error:  # timm, torch and the hub each fail in their own ways
-            source = f" from {weights}" if weights else ""
+            self.library = preset.library if preset else _library_of(source)
+            if self.library == "timm":
+                self.model = timm_models.load(
+                    source, weights, options, preset.without if preset else ()
+                )
+                self.recipe = timm_models.recipe_of(self.model, options)
+                if preset:
+                    self.recipe = preset.recipe(self.recipe.side)
+            else:
+                self.model = transformers_models.load(source, weights, options)
+                self.recipe = preset.recipe() if preset else transformers_models.recipe_of(source)
+        except InputError:
+            raise
+        except Exception as error:  # timm, transformers, torch and the hub each have their own
+            origin = f" from {weights}" if weights else ""
             cause = " ".join(str(error).split())[:300] or type(error).__name__
-            raise InputError(f"Cannot load the encoder '{name}'{source}: {cause}") from error
-        config = self.model.pretrained_cfg
-        self.side: int | None = config["input_size"][-1] if config.get("fixed_input_size") else None
-        self.mean: tuple[float, ...] = config["mean"]
-        self.std: tuple[float, ...] = config["std"]
+            if isinstance(error, GatedRepoError) or (preset and preset.gated and not weights):
+                page = f"https://huggingface.co/{transformers_models.locate(source)[0]}"
+                cause = (
+                    f"it is gated. Ask for access at {page} and run `hf auth login`, or give its "
+                    f"weights as a file. The download said: {cause}"
+                )
+            raise InputError(f"Cannot load the encoder '{name}'{origin}: {cause}") from error
+        self.description = {
+            "source": name.partition(":")[0] if name.startswith("local-dir:") else source,
+            "options": dict(options),
+            "without": list(preset.without if preset else ()),
+            "library": f"{self.library} {version(self.library)}",
+        }
 
     def forward(self, images: Tensor) -> Tensor:
-        output: Tensor = self.model(images)
-        return output[:, 0] if output.ndim == 3 else output  # the class token, if not pooled
+        output: Tensor
+        if self.library == "timm":
+            output, special = self.model(images), getattr(self.model, "num_prefix_tokens", 1)
+        else:
+            output, special = transformers_models.run(self.model, images)
+        if output.ndim == 2:
+            return output
+        if self.recipe.tokens == "class+mean":  # register tokens are no patches
+            return torch.cat([output[:, 0], output[:, special:].mean(1)], dim=1)
+        return output[:, 0]
 
 
-def _load_weights(model: Any, path: Path) -> None:
-    state = timm.models.load_state_dict(str(path), weights_only=True)
-    heads = model.pretrained_cfg.get("classifier") or ()
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-    state = {name: value for name, value in state.items() if not name.startswith(prefixes)}
-    missing, unexpected = model.load_state_dict(state, strict=False)
-    if missing or unexpected:
-        raise ValueError(
-            f"the file lacks {some(missing, 3) or 'nothing'}, and the model has no place for "
-            f"{some(unexpected, 3) or 'nothing'}."
-        )
+def _library_of(source: str) -> str:
+    """The two libraries name the architecture under different keys of a model's config.json."""
+    if source.startswith("local-dir:"):
+        config = Path(source.removeprefix("local-dir:"), "config.json")
+    elif source.startswith(("hf-hub:", "hf_hub:")):
+        repository, revision = transformers_models.locate(source)
+        config = Path(hf_hub_download(repository, "config.json", revision=revision))
+    else:
+        return "timm"
+    stated = json.loads(config.read_bytes())
+    return "transformers" if "model_type" in stated and "architecture" not in stated else "timm"

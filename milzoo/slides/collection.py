@@ -1,4 +1,4 @@
-"""What the data sets of whole slides share: from slides or ready features to a cohort."""
+"""Shared by the data sets of whole slides: making a cohort from slides or from ready features."""
 
 import csv
 import io
@@ -18,8 +18,9 @@ from milzoo.data.source import CohortSource, located
 from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, counted, some
 from milzoo.files import write_file
-from milzoo.slides.prepare import Outcome, feature_file, prepare_slides, sort_out
-from milzoo.slides.provenance import Provenance, Unreadable, checked
+from milzoo.slides.outcome import Outcome, feature_file
+from milzoo.slides.prepare import check_slides, prepare_slides
+from milzoo.slides.provenance import Provenance, UnreadableFeatures, check_provenance
 from milzoo.slides.settings import Preparation
 
 log = logging.getLogger(__name__)
@@ -102,21 +103,21 @@ def provide_features(
             "--encoder only names the maker of ready features. To embed the slides with another, "
             f"use --set data.prepare.encoder={source.encoder}."
         )
-    known, left = sort_out(here, to, settings)
+    known, left = check_slides(here, to, settings)
     if clashes := [outcome.cause for outcome in known if outcome.status == "failed"]:
         raise InputError("\n".join(clashes[:10]))
     absent = [name for name in wanted if name not in slides and not feature_file(name, to).exists()]
     outcomes = prepare_slides(left, to, settings, workspace.device)
-    work_through(outcomes, len(left), absent, source.drop, workspace)
+    run_preparation(outcomes, len(left), absent, source.drop, workspace)
 
 
-def work_through(
+def run_preparation(
     outcomes: Iterable[Outcome], total: int, absent: Sequence[str], drop: bool, workspace: Workspace
 ) -> None:
-    """Do the work behind the lazy `outcomes`. A failure stops the run once all have had a turn.
+    """Prepare the slides by consuming `outcomes`. Failures stop the run after all have been tried.
 
     Args:
-        absent: Slides with no file: an unfinished download is told before days of work, not after.
+        absent: Labelled slides with no file. They stop the run before any slide is prepared.
     """
     if not total:
         return
@@ -126,12 +127,14 @@ def work_through(
             "Finish the download, or add --drop to go on without."
         )
     if not workspace.may_embed:
-        raise InputError(f"{counted(total, 'slide')} must be prepared first, which a run does.")
+        raise InputError(
+            f"{counted(total, 'slide')} must be prepared first. `bench run` does that."
+        )
     log.info("Preparing %s.", counted(total, "slide"))
     failed = []
     for number, outcome in enumerate(outcomes, 1):
-        told = outcome.cause or f"{outcome.slide.name}, {counted(outcome.tiles, 'tile')}"
-        log.info("Slide %d of %d: %s", number, total, told)
+        result = outcome.cause or f"{outcome.slide.name}, {counted(outcome.tiles, 'tile')}"
+        log.info("Slide %d of %d: %s", number, total, result)
         if outcome.status == "failed":
             failed.append(f"- {outcome.cause}")
     if failed and not drop:
@@ -150,7 +153,7 @@ def tiling_note(features: Path, settings: Preparation) -> str:
     path, made = first
     if settings.model_fields_set:
         try:
-            checked(path, settings)
+            check_provenance(path, settings)
         except InputError:
             log.warning("The features in %s were not made as data.prepare asks.", features)
     tile, magnification, overlap = (made.settings[k] for k in ("tile", "magnification", "overlap"))
@@ -164,7 +167,7 @@ def _entries(features: Path) -> bool:
 
 def _first_prepared(features: Path) -> tuple[Path, Provenance] | None:
     for path in sorted(features.glob("[!.]*.h5")):
-        with suppress(Unreadable):  # `load_cohort` reports it, along with all other faults
+        with suppress(UnreadableFeatures):  # `load_cohort` reports it, along with all other faults
             made = Provenance.read(path)
             return (path, made) if made else None
     return None

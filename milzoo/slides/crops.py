@@ -19,19 +19,21 @@ from milzoo.data.store import CropStore
 from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError
 from milzoo.files import replacing, stamp
-from milzoo.slides.collection import noted, work_through
-from milzoo.slides.embedding import ahead, reader_threads, tile_slide
-from milzoo.slides.image import Pixels, SlideImage
-from milzoo.slides.prepare import Outcome
+from milzoo.prefetch import prefetch
+from milzoo.slides.collection import noted, run_preparation
+from milzoo.slides.image import SlideImage, reader_threads
+from milzoo.slides.outcome import Outcome
 from milzoo.slides.provenance import FORMAT
 from milzoo.slides.settings import Preparation
+from milzoo.slides.tiff import Pixels
+from milzoo.slides.tiling import tile_slide
 from milzoo.tasks.base import Indices
 
 _SAMPLE = 64, 16  # slides, and crops of each, from which the colours' moments are taken
 
 
 class SlideCrops(CropStore):
-    """What is stored of a tile is its x, y and side at level 0, and a hash of its slide's pixels.
+    """Crops that are read on demand. A stored row is a tile's x, y, side and slide's hash.
 
     Attributes:
         paths: Each bag's slide.
@@ -98,8 +100,8 @@ def load_crops(
     settings.check_mpp_table(here)
     left = {n: path for n, path in here.items() if not _is_tiled(folder, n, path, settings)}
     absent = [name for name in wanted if name not in slides]
-    work_through(_tile(left, folder, settings), len(left), absent, source.drop, workspace)
-    # As feature files, the tilings get every check and every way to split that features do.
+    run_preparation(_tile(left, folder, settings), len(left), absent, source.drop, workspace)
+    # The tilings are stored as feature files, so that they are checked and split as those are.
     pitch = settings.tile - settings.overlap
     tilings = source.model_copy(update={"features": folder, "pitch": pitch})
     cohort = load_cohort(tilings, workspace.cache)
@@ -127,7 +129,8 @@ def _tile(slides: Mapping[str, Path], folder: Path, settings: Preparation) -> It
         path = folder / f"{name}.npz"
         path.unlink(missing_ok=True)
         try:
-            tiling = tile_slide(slides[name], folder / "thumbnails", settings)
+            with SlideImage(slides[name]) as image:
+                tiling = tile_slide(image, folder / "thumbnails", settings)
         except InputError as error:
             return Outcome(slides[name], "failed", cause=str(error))
         content = xxhash.xxh32_intdigest(tiling.thumbnail.tobytes()) >> 8  # exact in float32
@@ -141,4 +144,4 @@ def _tile(slides: Mapping[str, Path], folder: Path, settings: Preparation) -> It
             )
         return Outcome(slides[name], "done", len(tiling.coords))
 
-    return (each.result() for each in ahead(tile, slides, min(4, reader_threads())))
+    return (each.result() for _, each in prefetch(tile, slides, min(4, reader_threads())))

@@ -1,116 +1,121 @@
-"""The work of `prepare`. Threads find and read tiles while the encoder runs on earlier ones."""
+"""The work of `prepare`, in four stages that overlap: tiling, reading, encoding and writing.
 
-from __future__ import annotations
+The batches of all slides form one stream, so that the encoder does not wait between slides.
+"""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import NamedTuple
 
 import h5py
 import numpy as np
-from loky import cpu_count
+from numpy.typing import NDArray
+from torch import Tensor
 
 from milzoo.errors import InputError
 from milzoo.files import replacing, stamp
-from milzoo.slides.image import Pixels, SlideImage
-from milzoo.slides.prepare import Outcome, feature_file
+from milzoo.prefetch import prefetch
+from milzoo.slides.encoder import Encoder, devices_for
+from milzoo.slides.formats import main_file
+from milzoo.slides.image import SlideImage, reader_threads
+from milzoo.slides.outcome import Outcome, feature_file
 from milzoo.slides.provenance import Provenance
 from milzoo.slides.settings import Preparation
-from milzoo.slides.tiling import Tiling, find_tiles
+from milzoo.slides.tiff import Pixels
+from milzoo.slides.tiling import Tiling, tile_slide
 
-if TYPE_CHECKING:
-    from milzoo.slides.encoder import Encoder
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+class _TiledSlide(NamedTuple):
+    image: SlideImage
+    tiling: Tiling
+    read_tile: Callable[[int], Pixels]
+
+
+class _Batch(NamedTuple):
+    path: Path
+    slide: Future[_TiledSlide]
+    tiles: range
 
 
 def embed_slides(
     slides: Sequence[Path], to: Path, settings: Preparation, device: str
 ) -> Iterator[Outcome]:
-    def tile(slide: Path) -> Tiling:
-        return tile_slide(slide, to / "thumbnails", settings)
+    encoder = _encoder(settings.model_dump_json(), repr(settings.identity()), device)
+    threads, images = reader_threads(), dict[Path, SlideImage]()
 
-    with closing(ahead(tile, slides, threads=1)) as tilings:
-        for slide, tiling in zip(slides, tilings, strict=True):
-            # Outside the `try`, because an encoder that does not load is no fault of the slide.
-            if not isinstance(tiling.exception(), InputError):
-                encoder = _encoder(settings.model_dump_json(), repr(settings.identity()), device)
+    def tile(path: Path) -> _TiledSlide:
+        image = images[path] = SlideImage(path, in_bulk=True)
+        tiling = tile_slide(image, to / "thumbnails", settings, min(4, threads))
+        return _TiledSlide(image, tiling, image.squares(tiling.coords, tiling.side, encoder.tile))
+
+    def read(batch: _Batch) -> Tensor:
+        read_tile, tiles = batch.slide.result().read_tile, encoder.empty_batch(len(batch.tiles))
+        for place, number in zip(tiles.numpy(), batch.tiles, strict=True):
+            place[:] = encoder.recipe.resized(read_tile(number))
+        return tiles
+
+    def encode(batch: tuple[_Batch, Future[Tensor]]) -> NDArray[np.float32]:
+        return encoder(batch[1].result())
+
+    def close(paths: Iterable[Path]) -> None:
+        for path in paths:
+            if image := images.pop(path, None):
+                image.close()
+
+    with ExitStack() as stages:
+        stages.callback(close, slides)  # this runs last, when no thread reads any more
+        tiled = stages.enter_context(closing(prefetch(tile, slides, 1 + threads // 8)))
+        batches = _batches(tiled, encoder.batch)
+        pixels = stages.enter_context(closing(prefetch(read, batches, threads)))
+        encoded = stages.enter_context(closing(prefetch(encode, pixels, encoder.workers)))
+        stream = ((batch.path, batch.slide, rows) for (batch, _), rows in encoded)
+        for (path, slide), its_own in groupby(stream, lambda each: each[:2]):
+            futures = (rows for _, _, rows in its_own)
             try:
-                _write_features(slide, tiling.result(), feature_file(slide, to), settings, encoder)
+                _write_features(slide.result(), futures, to, settings, encoder)
+                outcome = Outcome(path, "done", len(slide.result().tiling.coords))
             except InputError as error:
-                yield Outcome(slide, "failed", cause=str(error))
-            else:
-                yield Outcome(slide, "done", len(tiling.result().coords))
-
-
-def tile_slide(slide: Path, thumbnails: Path, settings: Preparation) -> Tiling:
-    """Find a slide's tiles and save a picture of them. A slide with none is an error."""
-    with SlideImage(slide) as image:
-        tiling = find_tiles(image, settings)
-    picture = feature_file(slide, thumbnails).with_suffix(".jpg")
-    with replacing(picture) as scratch:
-        tiling.picture().save(scratch, "JPEG", quality=85)
-    if not len(tiling.coords):
-        raise InputError(f"{slide} has no tile with enough tissue. Look at {picture}.")
-    return tiling
-
-
-def ahead(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
-) -> Generator[Future[_Result], None, None]:
-    """The work on each item, in order. Only `threads` results are ever waiting to be taken."""
-    pool = ThreadPoolExecutor(threads)
-    waiting: deque[Future[_Result]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads:
-                yield waiting.popleft()
-        yield from waiting
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def reader_threads() -> int:
-    return min(16, cpu_count())
+                outcome = Outcome(path, "failed", cause=str(error))
+                for rows in futures:
+                    rows.exception()  # the slide must stay open until its readers are done
+            close([path])
+            yield outcome
 
 
 @lru_cache(maxsize=1)
 def _encoder(settings: str, _identity: str, device: str) -> Encoder:
-    from milzoo.slides.encoder import Encoder
+    return Encoder(Preparation.model_validate_json(settings), devices_for(device))
 
-    return Encoder(Preparation.model_validate_json(settings), device)
+
+def _batches(tiled: Iterable[tuple[Path, Future[_TiledSlide]]], size: int) -> Iterator[_Batch]:
+    for path, slide in tiled:
+        # A slide that could not be tiled gets one batch, which carries its error to the last stage.
+        tiles = range(1 if slide.exception() else len(slide.result().tiling.coords))
+        for start in tiles[::size]:
+            yield _Batch(path, slide, tiles[start : start + size])
 
 
 def _write_features(
-    slide: Path, tiling: Tiling, path: Path, settings: Preparation, encoder: Encoder
+    slide: _TiledSlide,
+    batches: Iterable[Future[NDArray[np.float32]]],
+    to: Path,
+    settings: Preparation,
+    encoder: Encoder,
 ) -> None:
-    def read(start: int) -> Pixels:
-        corners = tiling.coords[start : start + encoder.batch].tolist()
-        return np.stack([image.square(x, y, tiling.side, encoder.side) for x, y in corners])
-
-    starts = range(0, len(tiling.coords), encoder.batch)
-    identity = settings.identity()
-    with (
-        replacing(path) as scratch,
-        h5py.File(scratch, "w") as file,
-        SlideImage(slide) as image,
-        closing(ahead(read, starts, reader_threads())) as batches,
-    ):
-        for start, batch in zip(starts, batches, strict=True):
-            rows = encoder(batch.result()).numpy()
-            if not np.isfinite(rows).all():
-                raise InputError(f"The encoder gives NaN or infinite features on {slide}.")
-            if not start:
-                features = file.create_dataset(
-                    "features", (len(tiling.coords), rows.shape[1]), "f4"
-                )
+    image, tiling, _ = slide
+    path, identity = feature_file(image.path, to), settings.identity()
+    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+        features = file.create_dataset("features", (len(tiling.coords), encoder.width), "f4")
+        start = 0
+        for batch in batches:
+            if not np.isfinite(rows := batch.result()).all():
+                raise InputError(f"The encoder gives NaN or infinite features on {image.path}.")
             features[start : start + len(rows)] = rows
+            start += len(rows)
         # TRIDENT states the folder too. Ours is left blank, since feature files get passed around.
         names = {"name": path.stem, "savetodir": ""}
         local = f" ({settings.weights.name})" if settings.weights else ""
@@ -125,8 +130,14 @@ def _write_features(
             level0_height=image.size[1],
             **names,
         )
-        made = Provenance(identity, encoder.precision, tiling.mpp, tiling.mpp_from, stamp(slide)[0])
-        file.attrs["milzoo"] = made.dump()
+        file.attrs["milzoo"] = Provenance(
+            identity,
+            encoder.precision,
+            tiling.mpp,
+            tiling.mpp_from,
+            stamp(main_file(image.path))[0],
+            encoder=encoder.description,
+        ).dump()
 
 
 def _whole(number: float) -> float:

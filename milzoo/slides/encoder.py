@@ -1,64 +1,143 @@
-"""A timm model as an encoder of tiles."""
+"""A frozen network as an encoder of tiles, on one device or several."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import asdict, replace
 from itertools import pairwise, product
+from queue import SimpleQueue
+from typing import NamedTuple
 
+import numpy as np
 import timm
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from milzoo.errors import InputError
 from milzoo.hardware import has_native_bf16
 from milzoo.layers.backbone import Backbone
-from milzoo.slides.image import Pixels
 from milzoo.slides.settings import Preparation
 
 # Pixels in a batch. On a CPU, activations that stay in the cache matter more than large products.
 _CPU_PIXELS, _GPU_PIXELS = 1 << 19, 1 << 23
 
 
+class _Worker(NamedTuple):
+    """A place where one batch at a time is encoded."""
+
+    network: nn.Module
+    device: torch.device
+    stream: torch.cuda.Stream | None
+
+
 class Encoder:
-    """A frozen backbone, arranged for speed: (tiles, side, side, RGB) bytes -> float32 features.
+    """(tiles, side, side, RGB) bytes -> float32 features.
+
+    Up to `workers` threads may call it at once. A GPU has two workers, each with its own stream,
+    so that one batch is copied while the other is computed.
 
     Attributes:
-        side: The pixels that a tile must be read at.
+        tile: The pixels that a tile is read at. `recipe.resized` then brings it to `side`.
         batch: How many tiles to pass at once.
+        description: The network and its recipe, for the record.
     """
 
-    def __init__(self, settings: Preparation, device: str):
-        self.device = torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                "There is no GPU here to embed the slides. On a cluster, first run "
-                "`python -m bench prepare --executor slurm --gpus 1`."
-            )
+    def __init__(self, settings: Preparation, devices: Sequence[torch.device]):
+        self._kind = devices[0].type
         self.precision = settings.precision
         if self.precision == "auto":
-            self.precision = "bf16" if has_native_bf16(self.device.type) else "fp32"
+            self.precision = "bf16" if has_native_bf16(self._kind) else "fp32"
         backbone = Backbone(settings.encoder, settings.weights, settings.encoder_options).eval()
-        mean, std = 255 * torch.tensor([backbone.mean, backbone.std])[..., None, None]
+        self.side = backbone.recipe.side or settings.tile
+        normalisation = settings.normalisation or backbone.recipe.normalisation
+        self.recipe = replace(backbone.recipe, normalisation=normalisation, side=self.side)
+        self.tile = settings.tile if self.recipe.resize else self.side
+        self.description = backbone.description | asdict(self.recipe)
+        on_cpu = _CPU_PIXELS * max(1, torch.get_num_threads() // 2)
+        pixels = min(on_cpu, _GPU_PIXELS) if self._kind == "cpu" else _GPU_PIXELS
+        self.batch = max(1, pixels // self.side**2)
+
+        network = _Frozen(backbone, normalisation, self.side, self.precision == "bf16")
+        self._first_device = devices[0]
+        self._idle: SimpleQueue[_Worker] = SimpleQueue()
+        for number, device in enumerate(devices, 1):
+            copy = (network if number == len(devices) else deepcopy(network)).to(device)
+            if self._kind == "cuda":
+                torch.cuda.synchronize(device)  # other streams do not wait for the weights
+                for _ in range(2):
+                    self._idle.put(_Worker(copy, device, torch.cuda.Stream(device)))
+            else:
+                self._idle.put(_Worker(copy, device, None))
+        self.workers = self._idle.qsize()
+        try:
+            self.width = self(self.empty_batch(1).zero_()).shape[1]
+        except (AssertionError, RuntimeError, ValueError, AttributeError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(
+                f"The encoder '{settings.encoder}' fails on a tile of {self.side} pixels: {cause}"
+            ) from error
+
+    def empty_batch(self, tiles: int) -> Tensor:
+        """For a GPU it is in pinned memory, without which a copy is not asynchronous."""
+        shape, on_gpu = (tiles, self.side, self.side, 3), self._kind == "cuda"
+        with torch.cuda.device(self._first_device) if on_gpu else nullcontext():
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu)
+
+    @torch.inference_mode()
+    def __call__(self, tiles: Tensor) -> NDArray[np.float32]:
+        worker = self._idle.get()
+        try:
+            with (
+                torch.cuda.device(worker.device) if worker.stream else nullcontext(),
+                torch.cuda.stream(worker.stream) if worker.stream else nullcontext(),
+                torch.autocast(self._kind, torch.bfloat16, enabled=self.precision == "bf16"),
+            ):
+                features: Tensor = worker.network(tiles.to(worker.device, non_blocking=True))
+                return features.float().cpu().numpy()  # waits for this stream alone
+        finally:
+            self._idle.put(worker)
+
+
+def devices_for(device: str) -> list[torch.device]:
+    """`cuda` is every GPU."""
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(
+            "There is no GPU here to embed the slides. On a cluster, first run "
+            "`python -m bench prepare --executor slurm --gpus 1`."
+        )
+    if device == "cuda":
+        return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+    return [torch.device(device)]
+
+
+class _Frozen(nn.Module):
+    """A backbone with its normalisation, rearranged for speed."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, normalisation: Sequence[float], side: int, bf16: bool):
+        super().__init__()
+        mean, std = 255 * torch.tensor(normalisation).view(2, 3, 1, 1)
         if isinstance(backbone.model, timm.models.ResNet):
             _fold_batch_norms(backbone.model)
             stem = backbone.model.get_submodule("conv1")
-            if self.precision == "bf16" and type(stem) is nn.Conv2d:
+            if bf16 and type(stem) is nn.Conv2d:
                 mean, std = _fold_normalisation(stem, mean, std)
-        if self.precision == "bf16":
+        if bf16:
             _round_weights(backbone)
-        self._backbone = backbone.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._mean, self._std = mean.to(self.device), std.to(self.device)
-        self.side = backbone.side or settings.tile
-        on_cpu = _CPU_PIXELS * max(1, torch.get_num_threads() // 2)
-        pixels = min(on_cpu, _GPU_PIXELS) if self.device.type == "cpu" else _GPU_PIXELS
-        self.batch = max(1, pixels // self.side**2)
+        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # A whole line of pixels wide: a CPU is slow to broadcast over a last dimension of 3.
+        self.register_buffer("mean", mean.flatten().repeat(side))
+        self.register_buffer("std", std.flatten().repeat(side))
 
-    @torch.inference_mode()
-    def __call__(self, tiles: Pixels) -> Tensor:
+    def forward(self, tiles: Tensor) -> Tensor:
+        lines = tiles.flatten(2).float().sub_(self.mean).div_(self.std)
         # Only the strides change, so the images are channels-last with no copy.
-        images = torch.from_numpy(tiles).to(self.device).permute(0, 3, 1, 2)
-        images = images.float().sub_(self._mean).div_(self._std)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            features: Tensor = self._backbone(images)
-        return features.float().cpu()
+        features: Tensor = self.backbone(lines.view(tiles.shape).permute(0, 3, 1, 2))
+        return features
 
 
 def _fold_batch_norms(resnet: nn.Module) -> None:
@@ -83,8 +162,8 @@ def _fold_normalisation(stem: nn.Conv2d, mean: Tensor, std: Tensor) -> tuple[Ten
 def _round_weights(model: nn.Module) -> None:
     """To bf16, once, where autocast would do it for every batch.
 
-    Each weight of a kernel makes up for the rounding of the one before. On flat colour, such as
-    glass, their errors would otherwise add up.
+    The rounding error of each weight of a kernel is carried into the next. On flat colour, such as
+    glass, the errors would otherwise add up.
     """
     for layer in model.modules():
         if type(layer) is nn.Conv2d:

@@ -1,54 +1,23 @@
 """Slides to feature files: `<to>/<slide>.h5` in TRIDENT's layout, and `<to>/thumbnails/`."""
 
-import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from milzoo.data.folder import SlideFiles
 from milzoo.data.ids import FEATURE_EXTENSIONS, slide_id
 from milzoo.data.readers import is_feature_file
+from milzoo.data.walk import find_files as find_files
 from milzoo.errors import InputError
 from milzoo.files import stamp
-from milzoo.slides.provenance import checked
+from milzoo.slides.formats import main_file, search_slides
+from milzoo.slides.outcome import Outcome, feature_file
+from milzoo.slides.provenance import check_provenance
 from milzoo.slides.settings import Preparation
-
-EXTENSIONS = ("svs", "tif", "tiff", "ndpi", "mrxs", "scn", "vms", "vmu", "bif", "svslide", "czi")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one slide. `tiles` counts those embedded now, and `cause` tells a failure."""
-
-    slide: Path
-    status: Literal["done", "already done", "failed"]
-    tiles: int = 0
-    cause: str = ""
 
 
 def find_slides(folder: Path) -> list[Path]:
-    return find_files(folder, EXTENSIONS)
-
-
-def find_files(folder: Path, extensions: Collection[str]) -> list[Path]:
-    """The visible files of those kinds under `folder`, at any depth and through links."""
-    files, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        visible = (name for name in names if name[0] != ".")
-        files += [Path(parent, n) for n in visible if n.rpartition(".")[2].lower() in extensions]
-    return sorted(files)
-
-
-def feature_file(slide: str | Path, to: Path) -> Path:
-    """Where the features of a slide go. Its path, its file's name or its id will do."""
-    return to / f"{slide_id(str(slide))}.h5"
+    return search_slides(folder).slides
 
 
 def is_prepared(slide: str | Path, to: Path, settings: Preparation) -> bool:
@@ -58,20 +27,21 @@ def is_prepared(slide: str | Path, to: Path, settings: Preparation) -> bool:
     """
     if not (path := feature_file(slide, to)).exists():
         return False
-    made = checked(path, settings)
+    made = check_provenance(path, settings)
     given = settings.listed_mpp(path.stem) or (settings.mpp if made.mpp_from == "mpp" else None)
     if given not in (None, made.mpp):
         raise InputError(
             f"{path} was made at {made.mpp:g} microns per pixel, not {given:g}. "
             "Delete it to remake it."
         )
-    if isinstance(slide, Path) and slide.is_file() and stamp(slide)[0] != made.slide_bytes:
+    file = main_file(slide) if isinstance(slide, Path) else None
+    if file and file.is_file() and stamp(file)[0] != made.slide_bytes:
         raise InputError(f"{path} was made from another file than {slide}. Delete it to remake it.")
     return True
 
 
 def check_folder(slides: Collection[str], to: Path, settings: Preparation) -> None:
-    """Refuse a folder that holds features made otherwise, and settings whose files are wrong."""
+    """Refuse settings that cannot be used, and a folder whose features were made with others."""
     settings.identity()
     settings.check_mpp_table(slides)
     for path in find_files(to, FEATURE_EXTENSIONS):
@@ -81,13 +51,13 @@ def check_folder(slides: Collection[str], to: Path, settings: Preparation) -> No
                 f"{path} holds features from another tool or run. Name another folder."
             )
     if first := min(to.glob("[!.]*.h5"), default=None):
-        checked(first, settings)
+        check_provenance(first, settings)
 
 
-def sort_out(
+def check_slides(
     slides: Sequence[Path], to: Path, settings: Preparation
 ) -> tuple[list[Outcome], list[Path]]:
-    """The outcomes that are known without any work, and the slides that are left to embed."""
+    """The outcomes of the slides that are done or refused, and the slides left to embed."""
     names = Counter(slide_id(slide.name) for slide in slides)
     check_folder(names, to, settings)
     known, left = [], []
@@ -109,15 +79,15 @@ def prepare_slides(
 ) -> Iterator[Outcome]:
     """Embed the slides that have no features in `to` yet, and yield an outcome for every slide.
 
-    A fault of one slide is its outcome. A fault of the settings, the encoder or the folder is an
+    A bad slide gets the status `failed`. Bad settings, a bad encoder or a wrong folder raise an
     `InputError`. The encoder is loaded when it is first needed, and kept for the next call.
 
     Args:
-        device: `cpu`, `cuda` or `cuda:N`.
+        device: `cpu`, `cuda` for every GPU, or `cuda:N`.
     """
-    known, left = sort_out(slides, to, settings)
+    known, left = check_slides(slides, to, settings)
     yield from known
     if left:
-        from milzoo.slides.embedding import embed_slides  # OpenSlide and SciPy are slow to import
+        from milzoo.slides.embedding import embed_slides  # torch and OpenSlide are slow to import
 
         yield from embed_slides(left, to, settings, device)

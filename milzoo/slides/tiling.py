@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
+from milzoo.files import replacing
 from milzoo.slides import tissue
 from milzoo.slides.image import SlideImage
 from milzoo.slides.settings import Preparation
@@ -46,30 +48,47 @@ class Tiling:
         return picture
 
 
-def find_tiles(image: SlideImage, settings: Preparation) -> Tiling:
+def find_tiles(image: SlideImage, settings: Preparation, threads: int = 1) -> Tiling:
     """The tiles that hold tissue, on one grid from the slide's top-left corner."""
     mpp, mpp_from = _resolution(image, settings)
     magnification = nominal_magnification(mpp)
     scale = magnification / settings.magnification
     if scale < 1:
         raise InputError(
-            f"{image.path} was scanned at {magnification:.3g}x, so it has no "
-            f"{settings.magnification:g}x."
+            f"{image.path} is too coarse: it was scanned at {magnification:.3g}x, so it has no "
+            f"{settings.magnification:g}x. Lower --magnification for all slides, or leave it out."
         )
     side, step = round(settings.tile * scale), round((settings.tile - settings.overlap) * scale)
     xs, ys = (np.arange(0, max(1, length - side + step), step) for length in image.size)
     coords = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
     coarse, small = 2 ** round(math.log2(tissue.MICRONS / mpp)), thumbnail_scale(image)
-    overview = image.overview(finer := min(coarse, small))
-    mask = tissue.find_tissue(np.asarray(overview.reduce(coarse // finer)))
+    overview = image.overview(finer := min(coarse, small), threads)
+    mask = tissue.find_tissue(np.asarray(overview.reduce(coarse // finer)), settings.min_colour)
     kept = coords[coverage(mask, coarse, coords, side) >= settings.min_tissue]
     thumbnail = overview.reduce(small // finer)
     return Tiling(kept, side, step, mpp, mpp_from, magnification, thumbnail, small)
 
 
+def tile_slide(
+    image: SlideImage, thumbnails: Path, settings: Preparation, threads: int = 1
+) -> Tiling:
+    """Find a slide's tiles and save a picture of them. A slide with none is an error."""
+    tiling = find_tiles(image, settings, threads)
+    picture = thumbnails / f"{slide_id(image.path.name)}.jpg"
+    with replacing(picture) as scratch:
+        tiling.picture().save(scratch, "JPEG", quality=85)
+    if not len(tiling.coords):
+        raise InputError(
+            f"{image.path} has no tile with enough tissue. Look at {picture}. If the stain has "
+            f"faded, try --min-colour {max(1, settings.min_colour // 2)} (in a suite, "
+            "data.prepare.min_colour)."
+        )
+    return tiling
+
+
 def nominal_magnification(mpp: float) -> float:
-    """Scanners call 0.226 and 0.25 microns 40x alike. Doing so too spares resampling a level."""
+    """Scanners call both 0.226 and 0.25 microns 40x. So do we, and need not resample a level."""
     exact = 10 / mpp
     nominal = 10 * 2.0 ** round(math.log2(exact / 10))
     return nominal if abs(exact / nominal - 1) < 0.15 else exact

@@ -1,29 +1,30 @@
 """Telling tissue from glass, padding and pen by colour.
 
-The thresholds are fixed. One that adapts, as Otsu's does, finds tissue on an empty slide and glass
-on a full one.
+The thresholds do not adapt to the slide. One that does, as Otsu's, finds tissue on an empty slide
+and glass on a full one.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from milzoo.slides.image import Pixels
+from milzoo.slides.settings import MIN_COLOUR
+from milzoo.slides.tiff import Pixels
 
 MICRONS = 8
 """The pixel size that the rules expect: nuclei and their surroundings have blended by then."""
 
 
-def find_tissue(pixels: Pixels) -> NDArray[np.bool_]:
+def find_tissue(pixels: Pixels, min_colour: int) -> NDArray[np.bool_]:
     """(height, width, RGB) -> (height, width)."""
     red, green, blue = (
         np.minimum(np.arange(256) * 255 // int(white), 255).astype(np.int16)[pixels[..., channel]]
-        for channel, white in enumerate(_glass(pixels))
+        for channel, white in enumerate(_glass(pixels, faded=min_colour < MIN_COLOUR))
     )
     brightest = np.maximum(np.maximum(red, green), blue)
     chroma = brightest - np.minimum(np.minimum(red, green), blue)
     # Glass, shadow, black padding and black pen are all grey. The darker, the more tint they carry.
-    coloured = chroma >= 14 + (255 - brightest) // 12
+    coloured = chroma >= min_colour + (255 - brightest) // 12
     pen = coloured & (
         ((green > red + 12) & (green > blue - 12))
         | ((blue > red + 60) & ((green > red) | (blue > 3 * red)))
@@ -35,13 +36,16 @@ def find_tissue(pixels: Pixels) -> NDArray[np.bool_]:
     return np.asarray(closed & ~strokes)
 
 
-def _glass(pixels: Pixels) -> NDArray[np.int64]:
+def _glass(pixels: Pixels, faded: bool) -> NDArray[np.int64]:
     """The colour of the glass, which some scanners tint: a pale one that covers much of a slide."""
     sample = pixels[::4, ::4].reshape(-1, 3).astype(np.int64)
     darkest = sample.min(1)
     pale = sample[(darkest > 180) & (darkest < 252) & (sample.max(1) - darkest < 30)]
     bins = (pale // 8) @ [1024, 32, 1]
     counts = np.bincount(bins, minlength=1)
-    if counts.max() < max(1, len(sample) / 20):
+    common = np.flatnonzero(counts >= max(1, len(sample) / 20))
+    if not len(common):
         return np.full(3, 255)
-    return np.asarray(np.median(pale[bins == counts.argmax()], axis=0), np.int64)
+    # Faded tissue is pale too, and may cover more of the slide. It is darker in green than glass.
+    chosen = common[(common // 32 % 32).argmax()] if faded else counts.argmax()
+    return np.asarray(np.median(pale[bins == chosen], axis=0), np.int64)

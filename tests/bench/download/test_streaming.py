@@ -13,7 +13,7 @@ from bench.download import streaming
 from bench.protocol.suite import Suite
 from milzoo.cohorts import tcga
 from milzoo.data.workspace import Workspace
-from milzoo.slides.prepare import Outcome
+from milzoo.slides.outcome import Outcome
 from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
 
 PROJECTS = {f"TCGA-0{n}-000{n}-01Z-00-DX1.{n}": ("LUAD", "LUSC")[n % 2] for n in range(4)}

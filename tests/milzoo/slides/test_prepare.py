@@ -1,6 +1,9 @@
 import json
 import pickle
 import shutil
+import threading
+from contextlib import nullcontext
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,8 +17,10 @@ from safetensors.torch import load_file
 from bench.cli import main
 from milzoo.data.load import load_slides
 from milzoo.errors import InputError
-from milzoo.slides import encoder, provenance
-from milzoo.slides.prepare import find_slides, is_prepared, prepare_slides
+from milzoo.layers.recipe import NORMALISATIONS
+from milzoo.slides import embedding, encoder, provenance
+from milzoo.slides.prepare import check_slides, find_slides, is_prepared, prepare_slides
+from milzoo.slides.settings import Preparation
 from tests.slides import ENCODER, STROMA, glass, paint, write_slide, write_weights
 
 
@@ -59,6 +64,7 @@ def test_features_are_those_of_a_plain_loop(
     monkeypatch.setattr(encoder, "_CPU_PIXELS", 4 * side**2)
     weights = write_weights(tmp_path / "w.safetensors", name)
     change = {"encoder": name, "weights": weights, "precision": precision}
+    change["normalisation"] = NORMALISATIONS["imagenet"] if name == "resnet18" else None
     path = slide(tmp_path / "a.tif")
     assert statuses([path], tmp_path, settings.model_copy(update=change)) == {"a": "done"}
     with h5py.File(tmp_path / "a.h5") as file:
@@ -85,7 +91,7 @@ def test_the_file_has_tridents_layout(tmp_path, settings):
             "savetodir": "",
         }
     slides = load_slides(tmp_path / "out", tmp_path / "cache")
-    assert slides.placement("a.b")[1:] == (256, 192, False)
+    assert slides.placement("a.b")[1:4] == (256, 192, False)
     assert slides.encoder == f"{ENCODER} (tiny.safetensors)"
     assert (tmp_path / "out/thumbnails/a.b.jpg").exists()
 
@@ -133,7 +139,7 @@ def test_an_interrupted_run_leaves_no_part_and_resumes(tmp_path, settings, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoder.Encoder, "__call__", interrupt)
+        patch.setattr(embedding.Provenance, "dump", interrupt)
         with pytest.raises(KeyboardInterrupt):
             next(running)
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"a.h5", "thumbnails"}
@@ -151,7 +157,9 @@ def test_features_made_otherwise_are_neither_reused_nor_overwritten(tmp_path, se
         {"overlap": 8},
         {"magnification": 5},
         {"min_tissue": 0.5},
-        {"encoder": "resnet18"},
+        {"min_colour": 7},
+        {"encoder": "test_vit"},
+        {"normalisation": NORMALISATIONS["imagenet"]},
         {"weights": retrained},
         {"precision": "bf16"},
     ]:
@@ -197,18 +205,89 @@ def test_weights_must_fit_exactly_and_run_no_code(tmp_path, weights):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_hub_folder_brings_its_normalisation_and_takes_its_cards_options(tmp_path):
-    options = {"mlp_layer": timm.layers.SwiGLUPacked, "global_pool": "", "num_classes": 0}
-    model = timm.create_model("test_vit", **options).eval()
+def test_a_hub_folder_brings_its_normalisation(tmp_path):
+    model = timm.create_model("test_vit", num_classes=0).eval()
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     config = model.pretrained_cfg | {"mean": [0.7, 0.6, 0.7], "num_classes": 0}
     stated = {"architecture": "test_vit", "pretrained_cfg": config}
     (tmp_path / "config.json").write_text(json.dumps(stated))
-    options["mlp_layer"] = "SwiGLUPacked"
-    backbone = encoder.Backbone(f"local-dir:{tmp_path}", None, options).eval()
+    backbone = encoder.Backbone(f"local-dir:{tmp_path}", None, {}).eval()
     images = torch.randn(2, 3, 160, 160)
-    assert list(backbone.mean) == [0.7, 0.6, 0.7]
-    torch.testing.assert_close(backbone(images), model(images)[:, 0])
+    assert backbone.recipe.normalisation[:3] == (0.7, 0.6, 0.7)
+    torch.testing.assert_close(backbone(images), model(images))
+
+
+def test_several_devices_share_the_batches_and_give_the_same_files(tmp_path, settings, monkeypatch):
+    slides = [slide(tmp_path / f"{name}.tif", seed) for seed, name in enumerate("abc")]
+    slides.insert(1, write_slide(tmp_path / "blank.tif", glass(512, 512)))
+    monkeypatch.setattr(encoder, "_CPU_PIXELS", 2 * 64**2)
+    monkeypatch.setattr(embedding, "_encoder", embedding._encoder.__wrapped__)
+    alone = statuses(slides, tmp_path / "one", settings)
+
+    forward, networks = encoder._Frozen.forward, set()
+    all_busy = threading.Barrier(3, timeout=20)
+
+    def together(network, tiles):
+        """The nine batches pass only three at a time, each on a network of its own."""
+        if tiles.any():
+            networks.add(network)
+            all_busy.wait()
+        return forward(network, tiles)
+
+    monkeypatch.setattr(encoder._Frozen, "forward", together)
+    monkeypatch.setattr(embedding, "devices_for", lambda _: [torch.device("cpu")] * 3)
+    slides.append(slides.pop(1))
+    assert statuses(slides, tmp_path / "three", settings) == alone
+    assert (len(networks), alone["blank"]) == (3, "failed")
+    for name in ("a.h5", "b.h5", "c.h5"):
+        with (
+            h5py.File(tmp_path / "one" / name) as one,
+            h5py.File(tmp_path / "three" / name) as three,
+        ):
+            assert np.array_equal(one["features"], three["features"])
+
+
+def test_cuda_means_every_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert list(map(str, encoder.devices_for("cuda"))) == ["cuda:0", "cuda:1"]
+    assert list(map(str, encoder.devices_for("cuda:1"))) == ["cuda:1"]
+
+
+def format_1_folder(folder, **changes):
+    """A stored file of format 1, as if it had been made with other settings."""
+    shutil.copy(Path(__file__).parents[2] / "stored/format-1/features/s0.h5", folder)
+    with h5py.File(folder / "s0.h5", "r+") as file:
+        made = json.loads(file.attrs["milzoo"])
+        made["settings"] = {"encoder": "resnet18.a1_in1k", "weights": "published"}
+        made["settings"] |= {"encoder_options": {}, "tile": 224, "magnification": 10.0}
+        made["settings"] |= {"overlap": 0, "min_tissue": 0.2} | changes
+        file.attrs["milzoo"] = json.dumps(made)
+
+
+SWIGLU = {"mlp_layer": "SwiGLUPacked"}
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "refusal"),
+    [
+        ({}, {}, None),
+        ({}, {"normalisation": "imagenet"}, None),
+        ({"encoder": "resnet34.tv_in1k", "tile": 512, "overlap": 128}, {}, None),
+        ({"encoder": "resnet50"}, {"encoder": "resnet50.a1_in1k"}, None),
+        ({"encoder": "test_vit", "encoder_options": SWIGLU | {"act_layer": "silu"}}, {}, None),
+        ({"encoder": "test_vit", "encoder_options": {"img_size": 160}}, {}, None),
+        ({"encoder": "test_vit", "encoder_options": SWIGLU}, {}, "GELU in place of SiLU"),
+        ({"encoder": "test_vit", "encoder_options": {"img_size": 224}}, {}, "tiles of 160 pixels"),
+        ({"encoder": "test_vit"}, {"normalisation": "imagenet"}, r"normalisation \[0\.5"),
+        ({"encoder": "resnet50", "tile": 256, "magnification": 20}, {}, "a1_in1k, not resnet50"),
+        ({}, {"min_colour": 7}, "min_colour 14, not 7"),
+    ],
+)
+def test_a_folder_of_format_1_is_added_to_only_if_it_was_right(tmp_path, then, now, refusal):
+    format_1_folder(tmp_path, **then)
+    with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
+        assert check_slides([tmp_path / "b.tif"], tmp_path, Preparation(**then | now))[1]
 
 
 def test_the_command(tmp_path, weights, capsys):
@@ -222,9 +301,10 @@ def test_the_command(tmp_path, weights, capsys):
     assert "1 already done, 1 done" in capsys.readouterr().out
     for wrong, words in [
         (["--overlap", "64"], "less than the tile"),
-        (["--mpp", "25"], "mpp"),
+        (["--mpp", "7.8"], "7.8 microns per pixel is too coarse"),
+        (["--encoder", "resnet18"], "give --normalisation"),
         (["--slides", str(tmp_path / "out")], "Found no slides"),
-        (["--to", str(tmp_path / "new"), "--encoder", "resnet81"], "Cannot load the encoder"),
+        (["--to", str(tmp_path / "new"), "--encoder", "test_resnot"], "Unknown encoder"),
     ]:
         given = zip([*command[1::2], *wrong[::2]], [*command[2::2], *wrong[1::2]], strict=True)
         assert main(["prepare", *(word for pair in dict(given).items() for word in pair)]) == 2
@@ -273,6 +353,6 @@ def test_a_respelt_id_in_the_mpp_table_is_refused(tmp_path, settings):
 
 def test_features_of_an_older_format_are_not_reused(tmp_path, settings, monkeypatch):
     statuses([slide(tmp_path / "a.tif")], tmp_path / "features", settings)
-    monkeypatch.setattr(provenance, "FORMAT", 2)
-    with pytest.raises(InputError, match="format 1, not 2"):
+    monkeypatch.setattr(provenance, "FORMAT", 3)
+    with pytest.raises(InputError, match="format 2, not 3"):
         is_prepared("a", tmp_path / "features", settings)
