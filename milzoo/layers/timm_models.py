@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.layers.patch_embed import PatchEmbed
 from torch import nn
 
 from milzoo.errors import InputError, some
@@ -35,7 +36,7 @@ def load(
 def recipe_of(model: Any, options: Mapping[str, Any]) -> Recipe:
     """timm's configuration describes the published model, and ignores an `img_size` of ours."""
     config, patches = model.pretrained_cfg, getattr(model, "patch_embed", None)
-    size = patches.img_size if isinstance(patches, timm.layers.PatchEmbed) else None
+    size = patches.img_size if isinstance(patches, PatchEmbed) else None
     size = size or options.get("img_size")
     side = size[-1] if isinstance(size, Sequence) else size
     return Recipe((*config["mean"], *config["std"]), side or _configured_side(model))

@@ -128,7 +128,7 @@ class _Frozen(nn.Module):
                 mean, std = _fold_normalisation(stem, mean, std)
         if bf16:
             _round_weights(backbone)
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         # A whole line of pixels wide: a CPU is slow to broadcast over a last dimension of 3.
         self.register_buffer("mean", mean.flatten().repeat(side))
         self.register_buffer("std", std.flatten().repeat(side))

@@ -79,7 +79,7 @@ class TiffSlide:
         if "XResolution" not in page.tags or not all(page.resolution):
             return 0, 0
         unit = (self._file.imagej_metadata or {}).get("unit", _TIFF_UNITS.get(page.resolutionunit))
-        x, y = (_MICRONS.get(unit, 0) / pixels for pixels in page.resolution)
+        x, y = (_MICRONS.get(str(unit), 0) / pixels for pixels in page.resolution)
         return x, y
 
     def decode(self, page: TiffPage, index: int) -> Pixels | None:

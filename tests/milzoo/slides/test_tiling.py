@@ -4,7 +4,7 @@ import pytest
 from milzoo.errors import InputError
 from milzoo.slides.image import SlideImage
 from milzoo.slides.settings import Preparation
-from milzoo.slides.tiling import find_tiles
+from milzoo.slides.tiling import find_tiles, tile_slide
 from tests.slides import CELL, STROMA, glass, paint, write_slide
 
 
@@ -90,7 +90,7 @@ def test_tissue_is_told_from_glass_padding_and_pen(tmp_path, tint):
     [
         (None, "states no resolution"),
         (0.025, "0.025 microns"),
-        (2.5, "2.5 microns"),
+        (2.5, "2.5 microns per pixel, which is too coarse"),
         (352.8, "352"),
     ],
 )
@@ -115,8 +115,18 @@ def test_the_objective_stands_in_for_a_missing_resolution(tmp_path):
 
 
 def test_a_slide_is_not_enlarged(tmp_path):
-    with pytest.raises(InputError, match="scanned at 20x, so it has no 40x"):
+    with pytest.raises(InputError, match="too coarse: it was scanned at 20x, so it has no 40x"):
         tiles(write_slide(tmp_path / "a.tif", glass(256, 256)), magnification=40)
+
+
+@pytest.mark.parametrize("width", [256, 768])
+def test_the_error_for_a_faded_slide_names_a_setting_that_finds_it(tmp_path, width):
+    plan = paint(glass(1024, 256), (0, 0, width, 256), (232, 220, 230))
+    path = write_slide(tmp_path / "a.tif", plan)
+    with SlideImage(path) as image, pytest.raises(InputError, match="try --min-colour 7"):
+        tile_slide(image, tmp_path, Preparation(tile=128))
+    found = tiles(path, tile=128, min_colour=7).coords.tolist()
+    assert found == [[x, 0] for x in range(0, width, 256)]
 
 
 def test_real_slides(real_data):
