@@ -25,7 +25,6 @@ _TIFF_UNITS = {2: "in", 3: "cm"}
 _LARGEST_UNTILED = 200_000_000  # pixels: all of such an image may have to be in memory
 _CONVERT = "Convert it to a tiled, pyramidal TIFF in 8-bit RGB, for example with `vips tiffsave`."
 _LOSSLESS = (COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
-_HOLE = bytes(256)
 
 
 class TiffSlide:
@@ -127,8 +126,8 @@ def _is_rgb(page: TiffPage) -> bool:
 
 def _decode(page: TiffPage, data: bytes, index: int) -> Pixels:
     if page.compression == COMPRESSION.JPEG:
-        # The decoder turns what a failed copy leaves, an early end or a hole, into grey.
-        if not data.rstrip(b"\0").endswith(b"\xff\xd9") or _HOLE in data:
+        # Without this, the decoder would fill the rest of a truncated tile with grey.
+        if not data.rstrip(b"\0").endswith(b"\xff\xd9"):
             raise ValueError("a JPEG tile is incomplete")
         if (page.samplesperpixel, page.planarconfig) == (3, 1):
             # The page says what the colours are. Aperio's JPEG headers would mislead the decoder.

@@ -54,6 +54,7 @@ def download(service, data):
     """Run the command against the stand-in, and give its exit status."""
 
     def run(dataset, *flags):
-        return main(["download", dataset, "--to", str(data), "--server", service.url, *flags])
+        server = [] if "--server" in flags else ["--server", service.url]
+        return main(["download", dataset, "--to", str(data), *server, *flags])
 
     return run

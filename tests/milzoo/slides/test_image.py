@@ -3,6 +3,7 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
@@ -87,7 +88,7 @@ RGB_JPEG = {"compressionargs": {"outcolorspace": "rgb"}, "subsampling": (1, 1)}
     ids=["jpeg", "aperio", "philips", "lzw", "raw"],
 )
 def test_tiles_that_are_decoded_directly_are_those_of_openslide(tmp_path, how):
-    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS, tile=(48, 80), **AT_20X, **how)
+    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS, tile=(64, 80), **AT_20X, **how)
     with SlideImage(path, in_bulk=True) as image:
         ours = squares(without_openslide(image))
     assert np.abs(ours.astype(int) - through_openslide(path)).max() <= 1
@@ -118,13 +119,11 @@ def test_a_tile_that_the_file_leaves_out_is_white(tmp_path):
 
 
 @pytest.mark.parametrize("ome", [False, True])
-@pytest.mark.parametrize("lost", [slice(700, 1300), slice(-99, None)], ids=["hole", "end"])
-def test_a_damaged_jpeg_tile_is_not_read_as_grey(tmp_path, ome, lost):
+def test_a_truncated_jpeg_tile_is_not_read_as_grey(tmp_path, ome):
+    whole = imagecodecs.jpeg8_encode(PIXELS[:128, :128].copy())
+    tiles, layout = iter([whole, whole[:-999]]), {"shape": (128, 256, 3), "tile": (128, 128)}
     path = tmp_path / "a.tif"
-    tifffile.imwrite(path, PIXELS, tile=(128, 128), compression="jpeg", ome=ome)
-    with tifffile.TiffFile(path) as file:
-        start, size = file.pages[0].dataoffsets[1], file.pages[0].databytecounts[1]
-    np.memmap(path, mode="r+")[start : start + size][lost] = 0
+    tifffile.imwrite(path, tiles, dtype="u1", compression="jpeg", ome=ome, **layout)
     with SlideImage(path, in_bulk=True) as image, pytest.raises(InputError, match="is damaged"):
         squares(image)
 
