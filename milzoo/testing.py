@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from milzoo.bags import Bags
 from milzoo.options import parse_spec
 from milzoo.pooler import CohortShape, NeedsClassesError, Pooled, Pooler, Targets
+from milzoo.ported import probe
 from milzoo.registry import create_pooler, pooler_class
 from milzoo.tasks.survival import BINS
 from milzoo.tracebacks import describe_error
@@ -32,12 +33,12 @@ class Case:
     num_classes: int = 2
     coords: bool = True
     task: str = "classification"
+    _findings: dict[str, probe.Findings] = field(default_factory=dict, init=False, compare=False)
 
     def pooler(self, training: bool = False) -> Pooler:
         """The pooler, nudged off its initial weights, which can hide a fault behind zeros."""
         torch.manual_seed(0)
-        pooler = create_pooler(self.spec, self.in_features, self.num_classes)
-        pooler.task = self.task
+        pooler = self._build()
         if any(map(torch.nn.parameter.is_lazy, pooler.parameters())):
             raise ContractError("It has lazy layers. Give each its size, from `in_features`.")
         with torch.no_grad():
@@ -63,8 +64,7 @@ class Case:
     def obstacle(self) -> str | None:
         """Why the pooler does not apply to such data, in words that follow "it"."""
         with torch.random.fork_rng(devices=[]):
-            pooler = create_pooler(self.spec, self.in_features, self.num_classes)
-            pooler.task = self.task
+            pooler = self._build()
             if self.task not in pooler.tasks:
                 return f"is defined for {' and '.join(pooler.tasks)}, and not for {self.task}"
             shape = CohortShape(30, self.coords, _PITCH if self.coords else None)
@@ -78,6 +78,12 @@ class Case:
                 except NeedsClassesError:
                     return f"needs class labels for its own losses, and {self.task} has none"
         return None
+
+    def _build(self) -> Pooler:
+        with probe.reusing(self._findings):  # The checks build a model a dozen times.
+            pooler = create_pooler(self.spec, self.in_features, self.num_classes)
+        pooler.task = self.task
+        return pooler
 
 
 def check_shapes(case: Case) -> None:

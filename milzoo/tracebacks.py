@@ -40,4 +40,4 @@ def describe_error(error: BaseException) -> str:
     if not (found := users or packages):
         return text
     file, line = found[-1]
-    return f"{text.rstrip()} ({file}, line {line})"
+    return f"{text.rstrip(': ')} ({file}, line {line})"

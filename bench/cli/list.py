@@ -1,6 +1,7 @@
 """List the poolers, the suites and the settings."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from bench.cli import options
 
@@ -29,12 +30,12 @@ def execute(arguments: Namespace) -> int:
             for key, p in option_parameters(cls).items()
         )
         summary = (cls.__doc__ or "").strip().partition("\n")[0]
-        poolers.append(
-            [name, summary + " Needs coordinates." * cls.needs_coords, " ".join(defaults)]
-        )
+        summary += " Needs coordinates." * _needs_coords(name)
+        poolers.append([name, summary.strip(), cls.paper, ", ".join(cls.tasks), " ".join(defaults)])
+    columns = ["Pooler", "What it does", "Paper", "Tasks", "Options"]
     settings = [[key, format_value(value)] for key, value in Settings().flat().items()]
     tables = {
-        "poolers": TextTable(["Pooler", "What it does", "Options"], poolers, text_columns=3),
+        "poolers": TextTable(columns, poolers, text_columns=len(columns)),
         "suites": TextTable(
             ["Suite", "What it is"], [[*s] for s in list_suites().items()], text_columns=2
         ),
@@ -43,3 +44,13 @@ def execute(arguments: Namespace) -> int:
     for what in [arguments.what] if arguments.what else ["poolers", "suites"]:
         show_table(tables[what])
     return 0
+
+
+def _needs_coords(name: str) -> bool:
+    from milzoo.ported import RegisteredModel
+    from milzoo.registry import create_pooler, pooler_class
+
+    if issubclass(cls := pooler_class(name), RegisteredModel):
+        with suppress(Exception):  # Only the built model shows it.
+            return create_pooler(name, 512, 2).needs_coords
+    return cls.needs_coords

@@ -13,10 +13,11 @@ import cloudpickle
 from bench.protocol.hashing import checksum, digest
 from milzoo.files import stamp
 from milzoo.pooler import Pooler
+from milzoo.ported import RegisteredModel
 from milzoo.registry import Origin, is_built_in, list_poolers, origins, pooler_class
 from milzoo.tracebacks import is_installed
 
-_digests: dict[tuple[type[Pooler], tuple[str, ...]], str] = {}
+_digests: dict[tuple[type[Pooler], str], str] = {}
 _stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
 
 
@@ -27,22 +28,25 @@ def is_importable(cls: type[Pooler]) -> bool:
 
 def plugin_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
     """Covers a plugin's module, the user's modules that it imports, the numbers among the globals
-    that they use, and the plugins that it builds by name. A built-in pooler has none.
+    that they use, the plugins that it builds by name, and the user's modules that define the
+    layers of a registered model. A built-in pooler has none.
 
     Comments, docstrings and layout do not count, nor do unrelated poolers in the same file. An
     imported class is hashed once, since later edits on disk do not reach it.
     """
     if is_built_in(cls):
         return ""
-    texts = tuple(value for value in options.values() if isinstance(value, str))
-    if (cls, texts) not in _digests or not is_importable(cls):
+    key = cls, digest(options)
+    if key not in _digests or not is_importable(cls):
+        texts = [value for value in options.values() if isinstance(value, str)]
         sources, pending = {}, [cls]
         while pending:
             if (each := pending.pop()) not in sources:
                 sources[each], named = _sources(each, texts)
+                sources[each] |= _layer_sources(each, options if each is cls else {})
                 pending += [other for other in named if not is_built_in(other)]
-        _digests[cls, texts] = digest([(c.__qualname__, code) for c, code in sources.items()])
-    return _digests[cls, texts]
+        _digests[key] = digest([(c.__qualname__, code) for c, code in sources.items()])
+    return _digests[key]
 
 
 def edited_files(cls: type[Pooler]) -> list[Path]:
@@ -70,6 +74,19 @@ def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], l
     return sources, named
 
 
+def _layer_sources(cls: type[Pooler], options: Mapping[str, object]) -> dict[str, str]:
+    """The code of a registered model's layers, which no import in a file need lead to."""
+    if not issubclass(cls, RegisteredModel):
+        return {}
+    sources = {}
+    for module, file in cls.layer_files(options).items():
+        if not is_installed(file) and file != _file(cls):
+            for name, path, code in _reachable(module, file, None):
+                _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
+                sources[f"layers of {name}"] = code.text
+    return sources
+
+
 def _numbers(value: object) -> list[float]:
     """Those in a value and its containers. Text is left out, as it often names this machine."""
     if isinstance(value, dict | list | tuple):
@@ -78,7 +95,7 @@ def _numbers(value: object) -> list[float]:
     return [value] if isinstance(value, int | float) else []
 
 
-def _reachable(start: str, file: Path, pooler: str) -> Iterator[tuple[str, Path, "_Code"]]:
+def _reachable(start: str, file: Path, pooler: str | None) -> Iterator[tuple[str, Path, "_Code"]]:
     """The module of `pooler`, and the user's modules that it imports, each once."""
     pending, seen = [(start, file)], set()
     while pending:
@@ -120,7 +137,7 @@ def _read(path: Path, _stamp: object, pooler: str | None) -> _Code:
         if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
             node.body = [line for line in node.body if not _is_inert(line)]
         match node:
-            case ast.FunctionDef():
+            case ast.FunctionDef() | ast.Lambda():
                 code.globals += [name.id for name in ast.walk(node) if isinstance(name, ast.Name)]
             case ast.Import(names):
                 code.imports += [alias.name for alias in names]
@@ -144,19 +161,45 @@ def _is_inert(line: ast.stmt) -> bool:
 
 
 def _without_other_poolers(body: list[ast.stmt], own: str) -> ast.Module:
-    others = {
-        node.name: node
+    """Also without the classes and imports that only other registered models use."""
+    others: list[ast.stmt] = [node for node in body if _registered_model(node) not in (None, own)]
+    while more := [n for n in body if n not in others and _defines(n) & _uses(others) - {own}]:
+        others += more
+    others += [
+        node
         for node in body
         if isinstance(node, ast.FunctionDef | ast.ClassDef)
         and node.name != own
         and any("register_pooler" in ast.unparse(decorator) for decorator in node.decorator_list)
-    }
+    ]
     while True:
-        tree = ast.Module([node for node in body if node not in others.values()], [])
-        used = others.keys() & {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        if not used:
-            return tree
-        others = {name: node for name, node in others.items() if name not in used}
+        kept = [node for node in body if node not in others]
+        used = _uses(kept)
+        if not any(_defines(node) & used for node in others):
+            return ast.Module(kept, [])
+        others = [node for node in others if not _defines(node) & used]
+
+
+def _registered_model(line: ast.stmt) -> str | None:
+    match line:
+        case ast.Expr(
+            ast.Call(
+                ast.Name("register_model") | ast.Attribute(attr="register_model"),
+                [ast.Constant(str(name)), *_],
+            )
+        ):
+            return name
+    return None
+
+
+def _defines(line: ast.stmt) -> set[str]:
+    if isinstance(line, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in line.names}
+    return {line.name} if isinstance(line, ast.FunctionDef | ast.ClassDef) else set()
+
+
+def _uses(lines: list[ast.stmt]) -> set[str]:
+    return {node.id for line in lines for node in ast.walk(line) if isinstance(node, ast.Name)}
 
 
 @cache

@@ -41,3 +41,9 @@ def test_packing_loses_nothing_and_keeps_slides_apart(slides):
 def test_malformed_bags_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         Bags.from_list(**{"features": [np.ones((2, 3))]} | arguments)
+
+
+def test_a_dense_batch_is_padded_and_masked():
+    features, mask = Bags.from_list([[[1.0], [2.0]], [[3.0]]]).to_dense()
+    assert features.tolist() == [[[1], [2]], [[3], [0]]]
+    assert mask.tolist() == [[True, True], [True, False]]
