@@ -46,7 +46,7 @@ class Inputs:
                 "forward=lambda model, tiles: model(data=tiles)."
             )
         rest = [p for p in every[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        arguments = {}
+        arguments: dict[str, str] = {}
         for parameter in rest:
             name, required = parameter.name, parameter.default is parameter.empty
             role = next((r for r, names in _ROLES.items() if re.fullmatch(names, name, re.I)), None)
