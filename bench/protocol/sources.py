@@ -19,6 +19,8 @@ from milzoo.tracebacks import is_installed
 
 _digests: dict[tuple[type[Pooler], str], str] = {}
 _stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
+_imported: dict[str, tuple[object, tuple[int, int] | None]] = {}
+_EDITED = "\n# This process imported an older version."
 
 
 def is_importable(cls: type[Pooler]) -> bool:
@@ -49,6 +51,14 @@ def plugin_digest(cls: type[Pooler], options: Mapping[str, object]) -> str:
     return _digests[key]
 
 
+def has_code(cls: type[Pooler], options: Mapping[str, object], source: str) -> bool:
+    """Whether a worker has the code for which the main process got the digest `source`."""
+    if is_importable(cls):
+        return plugin_digest(cls, options) == source
+    # A notebook's code travels with the trial, but the modules that it imports do not.
+    return not any(text.endswith(_EDITED) for text in _layer_sources(cls, options).values())
+
+
 def edited_files(cls: type[Pooler]) -> list[Path]:
     """Those of a pooler's files that have changed since this process imported it."""
     origin = origins[cls]
@@ -62,8 +72,7 @@ def _sources(cls: type[Pooler], texts: Iterable[str]) -> tuple[dict[str, str], l
         return {"": checksum(cloudpickle.dumps(cls))}, []
     sources, named = {}, []
     for module, path, code in _reachable(cls.__module__, file, cls.__qualname__):
-        _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
-        sources[module] = code.text
+        sources[module] = code.text + _EDITED * _was_edited(cls, module, path)
         if module == cls.__module__:  # It may read a constant from a file, or set it anew.
             sources[module] += repr(
                 _numbers(list(map(vars(sys.modules[module]).get, code.globals)))
@@ -82,9 +91,19 @@ def _layer_sources(cls: type[Pooler], options: Mapping[str, object]) -> dict[str
     for module, file in cls.layer_files(options).items():
         if not is_installed(file) and file != _file(cls):
             for name, path, code in _reachable(module, file, None):
-                _stamps.setdefault(cls, {}).setdefault(path, stamp(path))
-                sources[f"layers of {name}"] = code.text
+                sources[f"layers of {name}"] = code.text + _EDITED * _was_edited(cls, name, path)
     return sources
+
+
+def _was_edited(cls: type[Pooler], module: str, file: Path) -> bool:
+    """Note one of a pooler's files, and say whether this process holds an older version of it."""
+    then = stamp(file)
+    if spec := getattr(sys.modules.get(module), "__spec__", None):  # Reloading makes a new one.
+        if module not in _imported or _imported[module][0] is not spec:
+            _imported[module] = spec, then
+        then = _imported[module][1]
+    _stamps.setdefault(cls, {}).setdefault(file, then)
+    return then != stamp(file)
 
 
 def _numbers(value: object) -> list[float]:

@@ -111,6 +111,26 @@ def test_the_identity_follows_the_users_files(port, edit, reruns):
     assert (source({"port.py": port}) != source(edit)) == reruns
 
 
+@pytest.mark.parametrize("in_notebook", [False, True])
+def test_a_worker_that_holds_an_older_model_knows_it(tmp_path, monkeypatch, in_notebook):
+    def register():
+        registry._poolers.pop("my-mil", None)
+        sys.modules.pop("port", None)
+        exec(PORT, vars(sys.modules["__main__"])) if in_notebook else load_plugin("port.py")
+        return Entrant.parse("my-mil")
+
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+    sys.path.append(str(tmp_path))
+    register()
+    old = sys.modules["my_mil"], dict(sources._imported)
+    restart({"my_mil.py": LARGE_BAGS})
+    source = (entrant := register()).source
+    assert sources.has_code(entrant.cls, {}, source)
+    sys.modules["my_mil"] = old[0]
+    monkeypatch.setattr(sources, "_imported", old[1])
+    assert not sources.has_code(register().cls, {}, source)
+
+
 def test_a_notebook_follows_the_models_file_and_its_own_cells(tmp_path, monkeypatch):
     notebook = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
