@@ -103,7 +103,9 @@ def collect(board: Board) -> dict[str, RowFigures]:
     for row, keys in finished_keys(board).items():
         found = (folder.read(key, warn=False) for key in keys)
         records = [record for record in found if record and record.ok]
-        if len(records) >= (rows[row].trials if row in rows else 1):
+        stored = rows[row].trials if row in rows else 0
+        # Without the list of patients, a new summary could count one of them twice.
+        if len(records) > stored or (records and patients and len(records) == stored):
             rows[row] = _summarise(board, digest(keys), records, patients)
     return rows
 

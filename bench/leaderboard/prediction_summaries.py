@@ -123,7 +123,7 @@ def _survival(records: Sequence[Record], patients: Mapping[str, str]) -> Predict
                 events=int((~censored).sum()),
             )
     with np.errstate(invalid="ignore", divide="ignore"):
-        p = stats.logrank(*samples).pvalue if len(samples) == 2 else np.nan
+        p = stats.logrank(samples[0], samples[1]).pvalue if len(samples) == 2 else np.nan
     rounded = None if np.isnan(p) else significant([p])[0]
     return PredictionSummary(risk=RiskGroups(step=times[1], groups=groups, p=rounded))
 

@@ -1,79 +1,67 @@
 """Confusion matrices."""
 
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from numpy.typing import ArrayLike
 
 from bench.leaderboard.board import Board
-from bench.report.evidence import Evidence
-from bench.report.sheet import GREY, INK, LINE, POINTS, WIDTH, Chart, Sheet, fitted, tallest, widest
+from bench.leaderboard.figure_data import RowFigures
+from bench.report.chart import Chart, panels
+from bench.report.style import shortened, text_height, wrapped
 from milzoo.tasks.base import Floats
 
 _CELLS = 400
 """How many cells a figure holds before it leaves out poolers. The page has all as tables."""
 
-_BLUES = sns.color_palette("blend:#eef3f9,#5b8fc7,#14365f", as_cmap=True)
-_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * 0.48
 
 
-def shares(confusion: Floats) -> Floats:
+def shares(confusion: ArrayLike) -> Floats:
     """Each count as a share of its true class."""
-    return np.asarray(confusion / confusion.sum(1, keepdims=True).clip(1))
+    counts = np.asarray(confusion)
+    return np.asarray(counts / counts.sum(1, keepdims=True).clip(1))
 
 
-def confusion_matrices(board: Board, evidence: Mapping[str, Evidence]) -> Chart | None:
-    if not evidence:
+def confusion_matrices(board: Board, rows: Mapping[str, RowFigures]) -> Chart | None:
+    if not rows:
         return None
-    names = [fitted(name, 24, 1) for name in board.info.cohort.classes]
-    poolers = list(evidence)[: max(1, _CELLS // len(names) ** 2)]
-    left = widest(names) + 0.5
-    cell = min(float(np.clip(1.2 / len(names), 0.3, 0.6)), (WIDTH - left - 0.2) / len(names))
-    side = cell * len(names)
-    columns = max(1, int((WIDTH - left + 0.1) / (side + 0.3)))
-    titles = [fitted(pooler, int((side + 0.25) * 14), 4) for pooler in poolers]
-    upright = widest(names) < cell - 0.04
-    above, below = tallest(titles) + 0.15, (LINE if upright else widest(names)) + 0.15
-    step = above + side + 0.1
-    bottom = math.ceil(len(poolers) / columns) * step
-    sheet = Sheet(bottom + below + 0.2)
-    # Names shrink with their cells, so that a hundred classes do not overlap.
-    font = {"fontsize": min(POINTS, cell * 60)}
-    for place, (pooler, title) in enumerate(zip(poolers, titles, strict=True)):
-        row, column = divmod(place, columns)
-        x, y = left + column * (side + 0.3), row * step + above
-        sheet.text(x + side / 2, y - 0.05, title, va="bottom")
-        _cells(sheet, x, y, cell, shares(evidence[pooler].confusion))
-        for number, name in enumerate(names):
-            middle, turn = (number + 0.5) * cell, 0 if upright else 90
-            if row == (len(poolers) - 1) // columns:
-                sheet.text(x + middle, y + side + 0.05, name, va="top", rotation=turn, **font)
-            if column == 0:
-                sheet.text(x - 0.06, y + middle, name, ha="right", **font)
-    across = min(columns, len(poolers)) * (side + 0.3) - 0.3
-    sheet.text(left + across / 2, bottom + below, "Predicted class", color=GREY)
-    sheet.text(0.2, (bottom + above) / 2, "True class", rotation=90, color=GREY)
+    names = [shortened(name, 22) for name in board.info.cohort.classes]
+    shown = list(rows)[: max(1, _CELLS // len(names) ** 2)]
+    side = float(np.clip(0.3 * len(names), 1.5, 4.4))
+    cell = side / len(names)
+    size = min(8, cell * 50)  # Names shrink with their cells, so that they never overlap.
+    letters = int(cell * 120 / size)
+    if along_axes := max(len(word) for name in names for word in name.split(" ")) <= letters:
+        names = [wrapped(name, letters) for name in names]
+    room = 0.25 if along_axes else max(map(len, names)) * size / 110
+    titles = [wrapped(row, int(side * 16)) for row in shown]
+    above = max(text_height([title]) for title in titles)
+    figure, axes = panels(len(shown), side + room + 0.5, side + room + above + 0.5)
+    for ax, row, title in zip(axes, shown, titles, strict=True):
+        _cells(ax, shares(rows[row].predictions.confusion), min(8.5, cell * 38))
+        ax.set_xticks(range(len(names)), names, size=size, rotation=0 if along_axes else 90)
+        ax.set_yticks(range(len(names)), names, size=size, rotation=90 * along_axes, va="center")
+        ax.set(xlim=(-0.5, len(names) - 0.5), ylim=(len(names) - 0.5, -0.5))
+        ax.set_title(title, loc="center" if along_axes else "right")
+        ax.set(xlabel="Predicted class", ylabel="True class")
+        ax.tick_params(length=0)
+        ax.grid(False)
     caption = "The percentage of each true class's test bags, over all trials."
-    if len(poolers) < len(evidence):
+    if len(shown) < len(rows):
         caption += " The figure has room for the top of the board only; the tables below have all."
-    return Chart("confusion", "Confusion matrices", caption, sheet)
+    return Chart("confusion", "Confusion matrices", caption, figure)
 
 
-def _cells(sheet: Sheet, left: float, top: float, cell: float, matrix: Floats) -> None:
-    """Squares and not an image, which some PDF readers would blur."""
-    filled = np.argwhere(matrix > 0)
-    squares = [_SQUARE * len(matrix), *(_SQUARE + place[::-1] for place in filled)]
-    colours = ["#fafbfc", *_BLUES(matrix[matrix > 0])]
-    corners = list(np.array(squares) * cell + (left, top))
-    sheet.paper.add_collection(
-        PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=0.8),
-        autolim=False,
-    )
+def _cells(ax: Axes, matrix: Floats, font_size: float) -> None:
+    """Squares, as some PDF readers blur an image. Translucent ones suit a light or a dark page."""
+    squares = [_SQUARE + place[::-1] for place in np.argwhere(matrix > 0)]
+    colours = [("#5b8fc7", 0.08 + 0.82 * share) for share in matrix[matrix > 0]]
+    ax.add_collection(PolyCollection(squares, facecolors=colours, linewidths=0))
     smallest = 0 if len(matrix) <= 6 else 0.05  # Among many classes, small numbers are clutter.
+    centred: dict[str, Any] = {"ha": "center", "va": "center_baseline", "in_layout": False}
     for true, predicted in np.argwhere(matrix >= smallest):
-        share = matrix[true, predicted]
-        x, y = left + (predicted + 0.5) * cell, top + (true + 0.5) * cell
-        colour, size = "white" if share > 0.5 else INK, min(POINTS, cell * 30)
-        sheet.text(x, y, f"{100 * share:.0f}", color=colour, fontsize=size)
+        ax.text(predicted, true, f"{100 * matrix[true, predicted]:.0f}", size=font_size, **centred)

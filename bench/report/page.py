@@ -1,80 +1,98 @@
-"""`report.html`."""
+"""A board's `report.html`."""
 
-from collections.abc import Mapping
+import json
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bench.leaderboard import documents, wording
+from bench.leaderboard import documents, figure_data, sweep_tables, tables, wording
 from bench.leaderboard.board import Board
+from bench.leaderboard.cells import decimals_for, number
 from bench.leaderboard.summary import metrics_in
-from bench.output.markup import TextTable
+from bench.leaderboard.verdict import verdict
+from bench.output.markup import Cell, TableColumn, TextTable
+from bench.protocol.cards import card_section
 from bench.report.confusion import shares
-from bench.report.evidence import Evidence, gather
-from bench.report.figures import write_figures
+from bench.report.figures import OF_TASK, PARTIAL, write_figures
+from bench.report.kept import KeptFigures
+from bench.report.rendering import render
+from bench.report.site import write_site
 from milzoo.files import write_file
 from milzoo.tasks import TITLES
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("bench.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+__all__ = ["write_report", "write_site"]
+
+_FILES = {
+    "leaderboard.csv": "CSV",
+    "leaderboard.md": "Markdown",
+    "leaderboard.tex": "LaTeX",
+    "references.bib": "BibTeX",
+    "trials.csv": "Trials (CSV)",
+    "encoders.csv": "Encoders (CSV)",
+}
 
 
 def write_report(board: Board, summary: pd.DataFrame) -> None:
-    """Write `report.html` and `figures/`. The same board and records give the same bytes."""
-    info, evidence = board.info, gather(board, summary)
-    page = _TEMPLATES.get_template("report.html").render(
+    """Write `report.html` and `figures/`. The same board gives the same bytes."""
+    info, stored, keys = board.info, figure_data.read(board), figure_data.finished_keys(board)
+    rows = {row: stored[row] for row in summary.pooler if row in stored}
+    lacking = [row for row in summary.pooler if row in keys and row not in rows]
+    names = list(OF_TASK[info.task.kind])
+    kept = KeptFigures.read(board, names, set(lacking)) if lacking else KeptFigures()
+    sweeps = {name: documents.read_sweep(board, name) for name in info.sweeps}
+    page = render(
+        "report.html",
         info=info,
-        figures=write_figures(board, summary, evidence),
-        scores=wording.scores_table(board, summary),
+        subject=wording.subject(info),
+        facts=wording.facts(info),
+        verdict=verdict(board, summary),
         findings=wording.findings(board, summary),
-        comparison=wording.comparison_table(board, summary),
+        caveats=card_section(info.dataset or "", "Caveats"),
+        files={name: title for name, title in _FILES.items() if (board.folder / name).exists()},
+        scores=tables.scores_table(board, summary),
+        comparison=tables.comparison_table(board, summary),
+        probe=tables.probe_table(board, summary),
+        encoders=tables.encoder_table(board),
+        chosen=tables.chosen_table(board),
         trials=_trials_table(board),
-        chosen=wording.chosen_table(board),
-        absent=_absent(summary, evidence),
+        figures=write_figures(board, summary, rows, set(names if lacking else [])),
+        model_figures=[name + PARTIAL * bool(lacking) for name in names],
+        drawn_rows=list(rows),
+        shown_rows=json.dumps(kept.rows if lacking else list(rows)),
+        lacking=lacking,
+        partly=[
+            f"{row} ({own.trials} of {len(keys[row])} trials)"
+            for row, own in rows.items()
+            if own.trials < len(keys[row])
+        ],
+        kept=kept,
         matrices={
-            pooler: (own.confusion.astype(int).tolist(), shares(own.confusion).round(2).tolist())
-            for pooler, own in evidence.items()
+            row: (counts, shares(counts).round(2).tolist())
+            for row, own in rows.items()
+            if (counts := own.predictions.confusion)
         },
         sweeps={
-            name: wording.sweep_table(board, name, documents.read_sweep(board, name))
-            for name in info.sweeps
+            name: (
+                sweep_tables.sweep_title(board, name),
+                sweep_tables.sweep_verdict(board, name, table),
+                sweep_tables.sweep_table(board, name, table),
+            )
+            for name, table in sweeps.items()
         },
-        facts=wording.facts(info),
         documents=documents,
     )
     write_file(board.folder / "report.html", page)
 
 
 def _trials_table(board: Board) -> TextTable:
-    shown = list(dict.fromkeys([board.info.metric, *metrics_in(board.trials)]))
-    columns = {"repeat": ("Repeat", "d"), "fold": ("Fold", "d")}
-    columns |= {metric: (TITLES[metric], ".3f") for metric in shown}
-    columns |= {"best_epoch": ("Best epoch", "d")}
-    rows = [
-        [
-            line["pooler"] + ("" if line["status"] == "ok" else " (failed)"),
-            *(
-                wording.MISSING if pd.isna(line[column]) else format(line[column], form)
-                for column, (_, form) in columns.items()
-            ),
-        ]
-        for line in board.trials.to_dict("records")
-    ]
-    return TextTable(["Pooler", *(title for title, _ in columns.values())], rows)
+    trials, metrics = board.trials, dict.fromkeys([board.info.metric, *metrics_in(board.trials)])
+    names = trials.pooler.where(trials.status == "ok", trials.pooler + " (failed)")
 
+    def column(name: str, title: str) -> TableColumn:
+        decimals = decimals_for(trials[name]) if name in metrics else 0
+        cells = [Cell(number(value, decimals), value) for value in trials[name].astype(float)]
+        return TableColumn(title, cells, tables.best_end(name) if name in metrics else "low")
 
-def _absent(summary: pd.DataFrame, evidence: Mapping[str, Evidence]) -> list[str]:
-    """The poolers with finished trials whose records are missing or damaged."""
-    absent = []
-    for row in summary[summary.kind == "pooler"].to_dict("records"):
-        pooler, trials = row["pooler"], row["trials"]
-        lost = trials - (evidence[pooler].trials if pooler in evidence else 0)
-        if lost:
-            absent.append(pooler if lost == trials else f"{pooler} ({lost} of {trials} trials)")
-    return absent
+    titles = {"repeat": "Repeat", "fold": "Fold"} | {metric: TITLES[metric] for metric in metrics}
+    columns = [column(*each) for each in (titles | {"best_epoch": "Best epoch"}).items()]
+    controls = {r: "control" for r, row in enumerate(trials.pooler) if row not in board.info.rows}
+    return TextTable.of([TableColumn("Pooler", list(map(Cell, names))), *columns], apart=controls)

@@ -1,13 +1,12 @@
 import pytest
 
-from bench.leaderboard.summary import summarise
-from bench.report.page import write_report
+import bench
 from tests.bench.report.boards import make_board
 
 
-@pytest.mark.parametrize(("poolers", "classes"), [(1, 2), (14, 2), (14, 29)])
+@pytest.mark.parametrize(("poolers", "classes"), [(1, 2), (14, 2), (25, 2), (14, 29)])
 def test_report(benchmark, tmp_path, poolers, classes):
     names = [[f"name-{n}" for n in range(count)] for count in (poolers, classes)]
     board = make_board(tmp_path, *names, folds=5, tiles=36)
-    benchmark.pedantic(write_report, (board, summarise(board)), rounds=3)
+    benchmark.pedantic(bench.rewrite, (board.folder,), rounds=3)
     assert (board.folder / "figures" / "roc.pdf").exists()

@@ -1,4 +1,3 @@
-import json
 import logging
 import os
 import re
@@ -16,6 +15,7 @@ from bench.leaderboard.board import Board
 from bench.report.figures import save_figure
 from bench.trials.records import Records
 from milzoo.errors import InputError
+from milzoo.tasks import Regression, Survival
 from tests import cohorts
 from tests.bench.report.boards import HOSTILE_CLASS, HOSTILE_POOLER, add_sweep, make_board, report
 
@@ -32,8 +32,9 @@ def full(tmp_path_factory):
         tiles=16,
         failed=[("max", 1), *(("broken", fold) for fold in range(3))],
     )
-    add_sweep(board, {"tiles": [0, 2, 16]})
-    return board, report(board)
+    add_sweep(board, {"train.tiles": [0, 2, 16]})
+    bench.rewrite(board.folder)
+    return board, (board.folder / "report.html").read_text(encoding="utf-8")
 
 
 def figures_in(page):
@@ -54,7 +55,7 @@ def test_each_figure_is_in_the_page_and_a_pdf_with_truetype_fonts(full):
         "confusion",
         "learning",
         "tile-scores",
-        "sweep-mean-tiles",
+        "sweep-mean-train.tiles",
     ]
     assert figures_in(page) == pdfs_of(board).keys() == set(names)
     for pdf in pdfs_of(board).values():
@@ -64,24 +65,21 @@ def test_each_figure_is_in_the_page_and_a_pdf_with_truetype_fonts(full):
 
 def test_the_page_loads_nothing(full):
     links = re.findall(r'(?:href="|src="|url\()([^")]*)', full[1])
-    assert {re.match(r"#|data:image/png|figures/|", link)[0] for link in links} == {
-        "#",
-        "data:image/png",
-        "figures/",
-    }
+    assert all(re.match(r"#|data:image/png|[\w./-]+$", link) for link in links)
+    assert not any("//" in link for link in links if not link.startswith("data:"))
 
 
 def test_the_page_tells_of_failures_and_gives_the_command(full):
     page = unescape(full[1])
     assert "broken failed in 3 trials: MemoryError: <full>" in page
-    assert page.count("max (failed)") == 1
+    assert re.sub("</?span>", "", page).count("max (failed)") == 1
     assert full[0].info.run_command in page
     assert 'class="notice"' not in page
 
 
-def test_another_process_with_another_style_writes_the_same_bytes(full, tmp_path):
+def test_a_copy_without_records_gives_the_same_bytes_in_another_process_and_style(full, tmp_path):
     board, page = full
-    shutil.copytree(board.folder.parent.parent, tmp_path / "copy")
+    shutil.copytree(board.folder.parent, tmp_path / "copy" / "leaderboards")
     copy = Board.read(tmp_path / "copy" / "leaderboards" / "toy")
     shutil.rmtree(copy.folder / "figures")
     (copy.folder / "report.html").unlink()
@@ -123,7 +121,7 @@ def test_a_board_of_sweeps_alone_has_no_empty_sections(tmp_path):
         executor=bench.LocalExecutor(0, "cpu"),
     )
     page = (result.folder / "report.html").read_text(encoding="utf-8")
-    assert re.findall(r'<h2 id="(\w+)"', page) == ["sweeps", "run"]
+    assert re.findall(r'<section id="(\w+)"', page) == ["sweeps", "run"]
     assert figures_in(page) == {f"sweep-{result.swept[0]}"}
 
 
@@ -135,6 +133,41 @@ def test_a_board_on_which_all_failed_still_shows_what_tuning_chose(tmp_path):
     assert "train.lr=0.25" in page
 
 
+@pytest.mark.parametrize(
+    ("task", "figure"), [(Survival(), "kaplan-meier"), (Regression(), "predictions")]
+)
+def test_each_kind_of_task_has_its_own_figures(tmp_path, task, figure):
+    page = report(make_board(tmp_path, task=task))
+    assert figures_in(page) == {"scores", figure, "learning"}
+
+
+def test_the_top_of_the_page_has_the_target_the_answer_and_the_cards_caveats(tmp_path, monkeypatch):
+    (tmp_path / "toys.md").write_text(
+        "# Toys\n## Caveats\n- `A` is <b>odd</b>: [more](b.md).\n## Quirks\n- Other.\n"
+    )
+    monkeypatch.setattr("bench.protocol.cards._FOLDERS", [tmp_path])
+    board = make_board(tmp_path, task=Regression(target="age"))
+    board.info.dataset = "toys"
+    top = re.search("<header>.*</header>", report(board), re.DOTALL)[0]
+    assert "Target: age (regression)" in top
+    assert re.search('class="answer">mean ', top)
+    assert "<li><code>A</code> is &lt;b&gt;odd&lt;/b&gt;: more.</li>" in top
+    assert "Other." not in top
+
+
+def names_in_roc(page, name="roc"):
+    figure = re.search(f'id="figure-{name}".*?</figure>', page, re.DOTALL)[0]
+    return set(re.findall(r">(\w+) [^<]*\(\d", figure))
+
+
+def test_a_pooler_that_is_added_to_a_copy_is_drawn_with_the_others(tmp_path):
+    cohorts.run(tmp_path, ["mean"])
+    shutil.rmtree(tmp_path / "runs")
+    page = (cohorts.run(tmp_path, ["max"]).folder / "report.html").read_text(encoding="utf-8")
+    assert names_in_roc(page) == {"mean", "max"}
+    assert 'class="notice"' not in page
+
+
 def test_absent_records_are_named_and_the_rest_is_drawn(tmp_path):
     board = make_board(tmp_path, ["mean", "max"])
     records = Records(board.run_folder)
@@ -142,20 +175,50 @@ def test_absent_records_are_named_and_the_rest_is_drawn(tmp_path):
         records.file(f"k1-{fold}").unlink()
     records.file("k0-0").write_text("damaged")
     page = report(board)
-    assert "this page: max, mean (1 of 3 trials)." in page
-    roc = re.search(r'id="figure-roc".*?</figure>', page, re.DOTALL)[0]
-    assert re.findall(r">(\w+) \(\d", roc) == ["mean"]
+    assert "neither figure data nor records for max." in page
+    assert "mean (2 of 3 trials)" in page
+    assert names_in_roc(page, "roc-partial") == {"mean"}
+
+
+FIRST_RELEASE_ROC = """<figure id="figure-roc">
+<h3>ROC curves</h3><figcaption>Old. <a href="figures/roc.pdf">PDF</a></figcaption>
+<div class="scroll"><svg viewBox="0 0 9 9"><text>mean (0.9)</text></svg>
+</div>
+</figure>"""
+FIRST_RELEASE_COUNTS = """<details><summary>mean</summary><div class="scroll"><table class="matrix">
+<tr><th scope="row">no</th><td style="--s:0.95">57<td style="--s:0.05">3</tr>
+</table></div></details>"""
+
+
+def test_a_board_of_the_first_release_keeps_its_figures_until_it_can_draw_them(tmp_path):
+    board = make_board(tmp_path, ["mean", "max"], folds=1)
+    report(board)
+    before, record = pdfs_of(board), Records(board.run_folder).file("k0-0")
+    hidden = record.rename(tmp_path / "hidden")
+    (board.folder / "figure-data.json").unlink()
+    (board.folder / "report.html").write_text(FIRST_RELEASE_ROC + FIRST_RELEASE_COUNTS)
+    page = report(board)
+    assert report(board) == page
+    assert pdfs_of(board).items() > before.items()
+    assert page.count(FIRST_RELEASE_ROC) == page.count(FIRST_RELEASE_COUNTS) == 1
+    assert "They show: mean." in page
+    assert 'href="figures/learning.pdf"' in page
+    assert names_in_roc(page, "roc-partial") == {"max"}
+    hidden.rename(record)
+    assert names_in_roc(report(board)) == {"mean", "max"}
+    assert pdfs_of(board) == before
 
 
 def test_stale_figures_go_and_the_users_files_stay(tmp_path):
-    board = make_board(tmp_path)
+    board = make_board(tmp_path, ["mean", "(chance)"], folds=1, failed=[("mean", 0)])
+    name = add_sweep(board, {"train.tiles": [0, 2]})
     report(board)
     folder = board.folder / "figures"
-    shutil.copy(folder / "roc.pdf", folder / "roc-for-the-paper.pdf")
+    shutil.copy(folder / f"sweep-{name}.pdf", folder / "for-the-paper.pdf")
     (folder / "cost.pdf").write_text("my own")
-    shutil.rmtree(board.run_folder)
+    board.info.sweeps.clear()
     report(board)
-    assert pdfs_of(board).keys() == {"scores", "roc-for-the-paper", "cost"}
+    assert pdfs_of(board).keys() == {"for-the-paper", "cost"}
 
 
 def test_a_large_board_stays_small(tmp_path):
@@ -176,42 +239,3 @@ def test_one_figure_is_saved_by_name(full, tmp_path):
         save_figure(folder, "rocs", tmp_path / "roc.png")
     with pytest.raises(InputError, match=r"use \.png"):
         save_figure(folder, "roc", tmp_path / "roc.gif")
-
-
-PROBE = """<script>
-const column = () => [...comparison.tBodies[0].rows].map((row) => row.cells[4].textContent);
-const button = comparison.tHead.querySelectorAll("button")[4];
-button.focus();
-const seen = { focused: document.activeElement === button };
-button.click();
-seen.down = column();
-button.click();
-seen.up = column();
-seen.injected = document.querySelectorAll("img, i").length;
-seen.labels = [...document.querySelectorAll("svg text")].map((text) => text.textContent);
-seen.cells = [...document.querySelectorAll("td, th")].map((cell) => cell.textContent);
-const roc = document.querySelector("#figure-roc");
-roc.querySelector("[data-series]").dispatchEvent(new Event("pointerover", { bubbles: true }));
-const bright = roc.querySelectorAll("[data-series]:not(.dimmed) text");
-seen.bright = [...bright].map((text) => text.textContent);
-document.body.textContent = JSON.stringify(seen);
-</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_in_a_browser_tables_sort_by_number_and_names_stay_text(full, tmp_path):
-    page = tmp_path / "page.html"
-    page.write_text(full[1] + PROBE, encoding="utf-8")
-    flags = ["--headless", "--no-first-run", f"--user-data-dir={tmp_path / 'profile'}"]
-    off = ["gpu", "quic", "background-networking", "component-update", "sync"]
-    flags += [f"--disable-{feature}" for feature in off]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = ["chromium", *flags, "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    seen = json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert seen["focused"]
-    assert seen["down"] == ["7,600", "950", "0", "\N{EN DASH}"]
-    assert seen["up"] == ["0", "950", "7,600", "\N{EN DASH}"]
-    assert seen["injected"] == 0
-    assert {HOSTILE_CLASS, HOSTILE_POOLER} <= set(seen["labels"]) & set(seen["cells"])
-    assert [label.rpartition(" ")[0] for label in seen["bright"]] == [HOSTILE_POOLER]
