@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import chdtri, ndtr, ndtri, stdtr, stdtrit
 
 from milzoo.tasks.base import Floats
 
@@ -22,11 +22,28 @@ _NORMAL = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 class Noise(NamedTuple):
     """One source of error in the rows' mean scores, and the degrees of freedom of its estimate.
 
-    `deviations` is (draws, rows), scaled so that `deviations.T @ deviations` is the covariance.
+    Attributes:
+        deviations: (draws, rows), scaled so that `deviations.T @ deviations` is the covariance.
+        borrowed: The share by which a variance below the typical row's is raised towards it.
     """
 
     deviations: Floats
     df: float
+    borrowed: float = 0
+
+    def variances(self, weights: Floats) -> Floats:
+        """Of weighted sums of the rows: either single scores, or gaps."""
+        own: Floats = ((self.deviations @ weights) ** 2).sum(0)
+        covariance = self.deviations.T @ self.deviations
+        varies = covariance.diagonal() > _ROUNDING * covariance.diagonal().max()
+        if not self.borrowed or varies.sum() < 2:
+            return own
+        covariance = covariance[varies][:, varies]
+        by_row = covariance.diagonal()
+        if not weights.sum():  # What a seed does to all rows alike cancels in a gap.
+            by_row = ((by_row[:, None] + by_row) / 2 - covariance)[np.triu_indices(len(by_row), 1)]
+        typical = np.median(by_row) * (varies @ weights**2)
+        return own + self.borrowed * np.maximum(typical - own, 0)
 
 
 class Gap(NamedTuple):
@@ -76,14 +93,25 @@ class Estimates(NamedTuple):
         behind = _ratio(-mean if lower_is_better else mean, error)
         return any_below(stdtr(df, -behind).min(), len(rivals), correlation, sides=1) >= ALPHA
 
-    def interval(self, row: str, limits: tuple[float, float], patients: int) -> tuple[float, float]:
-        """The 95% interval of one score. Near one of its metric's `limits` it is lopsided."""
+    def interval(
+        self, row: str, limits: tuple[float, float], patients: float, capped: bool = False
+    ) -> tuple[float, float]:
+        """The 95% interval of one score. Near one of its metric's `limits` it is lopsided.
+
+        A perfect score has no error to go by, and is taken as a share of so many `patients`.
+        A `capped` score that varies is never taken as more exact than such a share.
+        """
         weights = (np.array(self.rows) == row)[:, None].astype(float)
         mean, error, df = (float(each[0]) for each in self._combined(weights)[:3])
         quantile, (least, most) = float(stdtrit(df, 1 - ALPHA / 2)), limits
         if np.isfinite(limits).all():
             span = most - least
-            low, high = _wilson((mean - least) / span, error / span, quantile, patients)
+            share, error = (mean - least) / span, error / span
+            variance = max(share * (1 - share), 0)
+            per_patient = error**2 / variance if variance > _ROUNDING else 1 / patients
+            if capped and error > _ROUNDING:
+                per_patient = max(per_patient, 1 / patients)
+            low, high = _wilson(share, quantile**2 * per_patient)
             return least + span * low, least + span * high
         # With one limit, the interval is even on the log of the distance from it.
         limit = least if np.isfinite(least) else most
@@ -105,11 +133,14 @@ class Estimates(NamedTuple):
     def _combined(self, weights: Floats) -> tuple[Floats, Floats, Floats, float]:
         """Weighted sums of the rows, their errors, degrees of freedom and mean correlation."""
         parts = [source.deviations @ weights for source in self.noise]
-        variances = np.array([(part**2).sum(0) for part in parts])
+        variances = np.array([source.variances(weights) for source in self.noise])
         error, dfs = np.sqrt(variances.sum(0)), np.array([source.df for source in self.noise])
         varies = error > _ROUNDING * np.abs(self.means).max()
-        shares = variances / np.where(varies, error**2, 1)
-        df = 1 / np.where(varies, (shares**2).T @ (1 / dfs), 1 / dfs[0])  # Welch-Satterthwaite.
+        # Welch-Satterthwaite. A variance from few seeds is often too low, so each enters at the
+        # upper quartile of what it could be.
+        upper = variances * (dfs / chdtri(dfs, 0.75))[:, None]
+        shares = upper / np.where(varies, upper.sum(0), 1)
+        df = 1 / np.where(varies, (shares**2).T @ (1 / dfs), 1 / dfs[0])
         unit = np.vstack(parts)[:, varies] / error[varies]
         pairs = max(len(error) * (len(error) - 1), 1)
         correlation = ((unit.sum(1) ** 2).sum() - varies.sum()) / pairs
@@ -133,12 +164,7 @@ def _ratio(mean: Floats, error: Floats) -> Floats:
     return mean / np.where(error > 0, error, 1)
 
 
-def _wilson(share: float, error: float, quantile: float, patients: int) -> tuple[float, float]:
-    """Wilson's interval, at the sample size that would give a proportion this error.
-
-    A perfect score has no error to go by, and takes the number of patients.
-    """
-    variance = max(share * (1 - share), 0)
-    pull = quantile**2 * (error**2 / variance if variance > _ROUNDING else 1 / patients)
-    centre, margin = share + pull / 2, (pull * variance + pull**2 / 4) ** 0.5
+def _wilson(share: float, pull: float) -> tuple[float, float]:
+    """Wilson's interval. `pull` is the squared quantile over the sample size."""
+    centre, margin = share + pull / 2, (pull * max(share * (1 - share), 0) + pull**2 / 4) ** 0.5
     return max((centre - margin) / (1 + pull), 0), min((centre + margin) / (1 + pull), 1)

@@ -28,6 +28,9 @@ _LIMITS = {
 }
 """The values that a metric can take. All others lie from 0 to 1."""
 
+_SHARES_BY_CLASS = ("balanced_accuracy", "recall")
+"""A rare class without one mistake adds no variance to these, though it says little."""
+
 
 def metrics_in(trials: pd.DataFrame) -> list[str]:
     return [metric for metric in TITLES if metric in trials]
@@ -141,10 +144,9 @@ def _conclusions(board: Board) -> pd.DataFrame:
     for pooler in poolers:
         lines[pooler] = {"rank": ranks[pooler], "reference": reference}
     if estimates := estimate(board, rows):
-        tested = len(set(board.test_set.get("patients", ())))
-        patients = tested or info.cohort.patients or info.cohort.bags
+        limits, patients = _LIMITS.get(info.metric, (0, 1)), _effective_patients(board)
         for row in estimates.rows:
-            low, high = estimates.interval(row, _LIMITS.get(info.metric, (0, 1)), patients)
+            low, high = estimates.interval(row, limits, patients, info.metric in _SHARES_BY_CLASS)
             lines[row] |= {"score_low": low, "score_high": high}
         if reference and can_test(board):
             _add_tests(lines, board, estimates, poolers, reference)
@@ -153,6 +155,21 @@ def _conclusions(board: Board) -> pd.DataFrame:
     table = pd.DataFrame(list(lines.values()), index=pd.Index(rows), columns=columns, dtype=object)
     words = ["reference", "tied_with_best", "beats_chance"]
     return table.astype(dict.fromkeys(table.columns.drop(words), float))
+
+
+def _effective_patients(board: Board) -> float:
+    """The patients tested, or with unequal classes as many as would say as much in equal ones."""
+    info = board.info
+    if stored := board.test_set:
+        first = np.unique(stored["patients"], return_index=True)[1]
+        sizes = np.bincount(info.task.balance_groups(stored["labels"])[first]).astype(float)
+    else:
+        sizes = np.array(list(info.cohort.classes.values()) or [info.cohort.bags], float)
+        sizes *= (info.cohort.patients or info.cohort.bags) / info.cohort.bags
+    sizes = sizes[sizes > 0]
+    if info.metric == "recall" and len(sizes) == 2:
+        return float(sizes[1])
+    return float(len(sizes) ** 2 / (1 / sizes).sum())
 
 
 def _add_tests(

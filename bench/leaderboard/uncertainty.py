@@ -95,7 +95,11 @@ def over_patients(
     noise = [_noise(averaged - averaged.mean(0), samples - 1, df)]
     if seeds > 1:
         by_seed, more = (draws - averaged).reshape(-1, rows), seeds * times
-        noise.append(_noise(by_seed, samples * (seeds - 1) * more, more - 1))
+        # Three seeds can agree by luck, so the other rows' spread counts as up to one more seed.
+        others = np.count_nonzero(np.ptp(draws, axis=0).max(0)) - 2
+        lent = float(np.clip(others / 2, 0, 1))
+        of_seeds = _noise(by_seed, samples * (seeds - 1) * more, more - 1 + lent)
+        noise.append(of_seeds._replace(borrowed=lent / of_seeds.df))
     return Estimates(list(scores.columns), scores.to_numpy(float).mean(0), noise)
 
 

@@ -26,10 +26,10 @@ def draw(random, labels, signals):
     return x + signals[:, None, None] * (labels[:, None] - 0.5)
 
 
-def train(random, x, labels, training_sets):
+def train(random, x, labels, training_sets, start=0.1):
     """(learners, sets, features): a model from each learner on each training set."""
     learners, sets = np.arange(len(x))[:, None, None], np.arange(len(training_sets))[:, None]
-    weights = 0.1 * random.normal(size=(len(x), len(training_sets), x.shape[2]))
+    weights = start * random.normal(size=(len(x), len(training_sets), x.shape[2]))
     for _ in range(10):
         places = random.integers(training_sets.shape[1], size=(*weights.shape[:2], 16))
         batch = training_sets[sets, places]
@@ -67,13 +67,13 @@ def repeated_folds(random, signals):
     return estimates, true_auc(weights, signals).mean(1), p
 
 
-def fixed_test(random, signals):
+def fixed_test(random, signals, start=0.1):
     """The same on one split. All learners train on the same noise, so equal ones tie exactly."""
     labels, tested = np.arange(PATIENTS) % 2, np.arange(TEST_PATIENTS) % 2
     shift = (signals - signals[0])[:, None, None] * (labels[:, None] - 0.5)
     x, everyone = draw(random, labels, signals[:1]) + shift, np.arange(PATIENTS)
-    weights = train(random, x, labels, np.tile(everyone, (REPEATS, 1)))
-    many = train(random, x[[0, -1]], labels, np.tile(everyone, (100, 1)))
+    weights = train(random, x, labels, np.tile(everyone, (REPEATS, 1)), start)
+    many = train(random, x[[0, -1]], labels, np.tile(everyone, (300, 1)), start)
     first, rest = true_auc(many, signals[[0, -1]]).mean(1)
     scores = weights @ draw(random, tested, signals).transpose(0, 2, 1)
     patients = np.arange(TEST_PATIENTS)
@@ -95,6 +95,11 @@ def fixed_test(random, signals):
     df = variance**2 / (by_patients**2 / (TEST_PATIENTS - 1) + by_seeds**2 / (REPEATS - 1))
     p = 2 * stdtr(df, -np.abs(gaps[..., 0].mean(1)) / np.sqrt(variance))
     return estimates, np.where(signals == signals[0], first, rest), p
+
+
+def fixed_test_unsteady(random, signals):
+    """Training starts so far off that the seed matters more than the choice of patients."""
+    return fixed_test(random, signals, start=0.5)
 
 
 def holm_over_all_pairs(means, p):
@@ -124,6 +129,7 @@ def simulate(design, learners, lead, runs):
                 "ruled out": out[counted].mean(),
                 "ruled out before": holm_over_all_pairs(estimates.means, p)[counted].mean(),
                 "any ruled out": out.any(),
+                "lead shown": out.sum() == learners - 1 and _passes(gaps, out),
                 "any p < 0.05": any(gap.p < 0.05 for gap in gaps),
                 "true gap": truth[0] - truth[-1],
             }
@@ -138,6 +144,11 @@ def simulate(design, learners, lead, runs):
     }
 
 
+def _passes(gaps, out):
+    """The verdict's second condition: the leader's gaps to the reference are shown too."""
+    return all(gap.p < 0.05 for gap, behind in zip(gaps, out[1:], strict=True) if out[0] != behind)
+
+
 def _frame(auc):
     return pd.DataFrame(auc.T, columns=[f"learner {n}" for n in range(len(auc))])
 
@@ -148,11 +159,9 @@ def _pair_gaps(auc):
 
 
 if __name__ == "__main__":
-    import sys
-
-    for design in (repeated_folds, fixed_test):
+    for design in (repeated_folds, fixed_test, fixed_test_unsteady):
         for learners in (2, 6, 20):
             for lead in (0, 0.15):
-                rates = simulate(design, learners, lead, runs=int((sys.argv[1:] or [1000])[0]))
+                rates = simulate(design, learners, lead, runs=500)
                 figures = ", ".join(f"{name} {rate:.3f}" for name, rate in rates.items())
                 print(f"{design.__name__}, {learners} learners, lead {lead}: {figures}", flush=True)

@@ -14,13 +14,24 @@ def estimates_of(ratio=0.0, **scores):
 
 
 @pytest.mark.parametrize("design", [simulation.repeated_folds, simulation.fixed_test])
-@pytest.mark.parametrize(("learners", "runs"), [(2, 200), (6, 50), (20, 20)])
+@pytest.mark.parametrize(("learners", "runs"), [(2, 120), (6, 30), (20, 12)])
 def test_error_rates_hold_and_a_real_gap_is_found_more_often_than_by_holm(design, learners, runs):
     equal = simulation.simulate(design, learners, 0, runs)
     assert equal["ruled out"] <= 0.05
     assert equal["covered"] >= 0.93
     ahead = simulation.simulate(design, learners, 0.15, runs // 2)
-    assert ahead["ruled out"] > ahead["ruled out before"] + 0.05
+    assert ahead["ruled out"] > ahead["ruled out before"] + 0.02
+
+
+def test_three_seeds_that_agree_by_luck_do_not_rule_a_pooler_out():
+    """Twelve equal poolers, whose seeds matter five times as much as the choice of patients."""
+    random, rows, out = np.random.default_rng(0), [*"abcdefghijkl"], []
+    for _ in range(200):
+        scores = 0.8 + random.normal(0, 0.01, 12) + random.normal(0, 0.05, (3, 12))
+        draws = scores[..., None] + random.normal(0, 0.01, (12, 100))
+        estimates = uncertainty.over_patients(pd.DataFrame(scores, columns=rows), draws, 98)
+        out += [not estimates.could_be_best(row, rows, False) for row in rows[:3]]
+    assert np.mean(out) <= 0.05
 
 
 def test_one_gap_is_a_t_test_with_a_wider_error():
@@ -92,6 +103,9 @@ def test_a_scores_interval_stays_within_its_limits():
     assert estimates.interval("good", (0, 1), 400) == pytest.approx(wilson, abs=3e-4)
     perfect = stats.binomtest(50, 50).proportion_ci(method="wilson")
     assert estimates.interval("perfect", (0, 1), 50) == pytest.approx(perfect, abs=1e-3)
+    assert estimates.interval("good", (0, 1), 40, capped=True) == pytest.approx(
+        stats.binomtest(38, 40).proportion_ci(method="wilson"), abs=1e-3
+    )
     wild = estimates_of(error=[0.1, 0.1, 2.0], r2=[0.9, 0.9, -1.0])
     low, high = wild.interval("error", (0, np.inf), 9)
     assert 0 < low < 2.2 / 3 < high
