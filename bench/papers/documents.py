@@ -16,7 +16,7 @@ from milzoo.files import write_file
 
 @dataclass(frozen=True)
 class MissingRuns:
-    """The `keys` of a study that are yet to run, or else the `obstacle` to running them."""
+    """The `keys` of a suite that are yet to run, or else why they cannot (`obstacle`)."""
 
     study: SuiteRuns
     keys: Sequence[str] = ()
@@ -36,19 +36,19 @@ class Documents:
             raise unknown("table", wrong[0], DOCUMENTS)
         self.folder = out / "leaderboards" / "tables"
         self._tables = {
-            name: [(paper, _studies(paper, out, changes)) for paper in DOCUMENTS[name]]
+            name: [(paper, _suite_runs(paper, out, changes)) for paper in DOCUMENTS[name]]
             for name in names or DOCUMENTS
         }
 
     def gaps(self, executor: Executor) -> Iterator[MissingRuns]:
-        """Data is read only for the studies that the leaderboards do not complete."""
+        """Data is read only for the suites that the leaderboards do not complete."""
         tables = (table for tables in self._tables.values() for table in tables)
-        for study in (s for paper, studies in tables for s in studies.values() if not paper.aside):
-            if study.missing(study.board()):
+        for runs in (s for paper, suites in tables for s in suites.values() if not paper.optional):
+            if runs.missing(runs.board()):
                 try:
-                    yield MissingRuns(study, *study.plan(executor))
+                    yield MissingRuns(runs, *runs.plan(executor))
                 except InputError as error:
-                    yield MissingRuns(study, obstacle=error)
+                    yield MissingRuns(runs, obstacle=error)
 
     def write(self) -> list[FilledTable]:
         written = []
@@ -60,7 +60,7 @@ class Documents:
         return written
 
 
-def _studies(paper: PaperTable, out: Path, changes: Mapping[str, Any]) -> dict[str, SuiteRuns]:
+def _suite_runs(paper: PaperTable, out: Path, changes: Mapping[str, Any]) -> dict[str, SuiteRuns]:
     keys = [line.key for line in paper.lines if line.key]
     names = dict.fromkeys(column.suite for column in paper.columns)
     suites = [Suite.load(name).updated(changes) for name in names]

@@ -26,10 +26,10 @@ class PaperTable:
     """
     Attributes:
         card: The data set card that has the published figures, if there are any.
-        corner: The title of the first column.
+        first_column: The title of the first column.
         sweep: The pooler and the parameter, if the lines are that parameter's values.
         sized_for: The tile width and the classes at which to count parameters, if the paper does.
-        aside: Whether the table shows only what a leaderboard has, and never causes a run.
+        optional: Whether the table shows only what a leaderboard has, and never causes a run.
     """
 
     title: str
@@ -37,10 +37,10 @@ class PaperTable:
     lines: Sequence[Line]
     columns: Sequence[Column]
     notes: Sequence[str]
-    corner: str = "Method"
+    first_column: str = "Method"
     sweep: tuple[str, str] | None = None
     sized_for: tuple[int, int] | None = None
-    aside: bool = False
+    optional: bool = False
 
 
 PUBLISHED_BAGS = {
@@ -89,7 +89,7 @@ _CRC_CV = PaperTable(
     [Line(*row, "yes") for row in _BASELINES.items()],
     _columns("crc-cv", _BINARY),
     ["Ours is the mean ± standard deviation of the repeats, each averaged over its folds."],
-    aside=True,
+    optional=True,
 )
 
 _MULTICLASS = {
@@ -99,7 +99,7 @@ _MULTICLASS = {
     "AUC": "auc",
     "CE": "cross_entropy",
 }
-_ORDERLESS = {
+_TCGA_BASELINES = {
     "Random": CHANCE,
     "Instance+max": "instance-max",
     "Instance+mean": "instance-mean",
@@ -120,7 +120,7 @@ _TCGA = PaperTable(
     "SparseConvMIL, Table 2: 32 cancer types of TCGA",
     "tcga32",
     [
-        *(Line(*row, "partly") for row in _ORDERLESS.items()),
+        *(Line(*row, "partly") for row in _TCGA_BASELINES.items()),
         *(Line(name, f"{spec},downsampling=128", "partly") for name, spec in _SPARSE.items()),
     ],
     _columns("tcga32-e2e", _MULTICLASS),
@@ -135,14 +135,14 @@ _TCGA = PaperTable(
 _TCGA_FROZEN = PaperTable(
     "The same methods on frozen features",
     "tcga32",
-    [Line(*row, "no") for row in (_ORDERLESS | _SPARSE).items()],
+    [Line(*row, "no") for row in (_TCGA_BASELINES | _SPARSE).items()],
     _columns("tcga32", _MULTICLASS),
     [
         "Ours is the mean ± standard deviation of the repeats, each averaged over its folds.",
         "No: the paper trains its encoder on pixels, and these are stored features of other "
         "slides. Only the rows that the tcga32 leaderboard has are shown.",
     ],
-    aside=True,
+    optional=True,
 )
 
 _DOWNSAMPLING = PaperTable(
@@ -155,14 +155,14 @@ _DOWNSAMPLING = PaperTable(
         "swept are our choice. Our curve is in the leaderboard's report.html and figures/.",
         _NO_SLIDE_LIST,
     ],
-    corner="Downsampling",
+    first_column="Downsampling",
     sweep=("sparseconvmil:channels=32,downsampling=128", "downsampling"),
 )
 _TILES = replace(
     _DOWNSAMPLING,
     title="SparseConvMIL, Figure 2b: the tiles sampled from each slide in training",
     lines=[Line(value, value, "partly") for value in ("25", "50", "100", "200", "400")],
-    corner="Tiles",
+    first_column="Tiles",
     sweep=("sparseconvmil:channels=32,downsampling=128", "tiles"),
 )
 
@@ -176,7 +176,7 @@ _FLOW = PaperTable(
         "paper gives one figure.",
         "Partly: our Flow-MIL is reconstructed from the supplement, and our encoder is not theirs.",
     ],
-    corner="h",
+    first_column="h",
     sweep=("flow-mil", "h"),
 )
 
@@ -201,7 +201,7 @@ _CLASSIC = PaperTable(
         "Ours is the mean ± standard deviation of the repeats, each averaged over its folds. Our "
         "MI-Net is the max pooler.",
         "Partly: the layers and the 5 x 10 folds are the published ones, but we train in batches "
-        "and stop early, on a tenth of each training part.",
+        "and stop early, on a tenth of each training set.",
         "No: our graph-cnn is an adaptation, without the paper's tuning for each set.",
     ],
 )

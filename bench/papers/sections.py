@@ -17,7 +17,7 @@ from milzoo.poolers.instance import InstancePooler
 from milzoo.registry import create_pooler
 
 _PARAMETERS = "#Params"
-_LEEWAY = 0.05
+_SIZE_TOLERANCE = 0.05
 """The share by which a cohort's size may differ from the paper's: a few slides always fail."""
 
 
@@ -42,10 +42,10 @@ class FilledTable:
         return indent(commands, "% ") + self.table.latex(" ".join([f"{self.title}.", *self.notes]))
 
 
-def fill(paper: PaperTable, studies: Mapping[str, SuiteRuns]) -> FilledTable | None:
-    """`studies` has one for each suite in the columns. An aside with no results is `None`."""
-    boards = {name: study.board() for name, study in studies.items()}
-    scores = {name: studies[name].scores(board) if board else {} for name, board in boards.items()}
+def fill(paper: PaperTable, suites: Mapping[str, SuiteRuns]) -> FilledTable | None:
+    """`suites` has those of the columns. An optional table without results is `None`."""
+    boards = {name: runs.board() for name, runs in suites.items()}
+    scores = {name: suites[name].scores(board) if board else {} for name, board in boards.items()}
     departures = {name: _departures(name, board) for name, board in boards.items() if board}
     published = Published.read(paper.card) if paper.card else None
 
@@ -56,7 +56,7 @@ def fill(paper: PaperTable, studies: Mapping[str, SuiteRuns]) -> FilledTable | N
 
     rows = []
     for line in paper.lines:
-        if paper.aside and not any(line.key in found for found in scores.values()):
+        if paper.optional and not any(line.key in found for found in scores.values()):
             continue
         comparable = "no" if line.comparable and any(departures.values()) else line.comparable
         row = [line.name, comparable or MISSING]
@@ -68,13 +68,13 @@ def fill(paper: PaperTable, studies: Mapping[str, SuiteRuns]) -> FilledTable | N
         rows.append(row)
     if not rows:
         return None
-    header = [paper.corner, "Comparable", *[_PARAMETERS] * bool(paper.sized_for)]
+    header = [paper.first_column, "Comparable", *[_PARAMETERS] * bool(paper.sized_for)]
     header += [column.title for column in paper.columns]
     notes = [f"Each cell is ours / published. Source: {published.source}"] if published else []
     notes += paper.notes
     notes += [_provenance(board, departures[name]) for name, board in boards.items() if board]
-    missing = [(study, study.missing(boards[name])) for name, study in studies.items()]
-    commands = [study.command(keys) for study, keys in missing if keys and not paper.aside]
+    missing = [(runs, runs.missing(boards[name])) for name, runs in suites.items()]
+    commands = [runs.command(keys) for runs, keys in missing if keys and not paper.optional]
     return FilledTable(paper.title, TextTable(header, rows, text_columns=2), notes, commands)
 
 
@@ -98,7 +98,7 @@ def _departures(suite: str, board: Board) -> list[str]:
     found = changed_settings(board, Suite.load(suite))
     found += [word for word in board.info.arguments if word.startswith("data.")]
     bags = board.info.cohort.bags
-    if abs(bags / PUBLISHED_BAGS.get(suite, bags) - 1) > _LEEWAY:
+    if abs(bags / PUBLISHED_BAGS.get(suite, bags) - 1) > _SIZE_TOLERANCE:
         found.append(f"{counted(bags, 'bag')} where the paper has {PUBLISHED_BAGS[suite]:,}")
     return found
 

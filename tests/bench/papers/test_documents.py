@@ -125,10 +125,10 @@ def test_only_a_board_of_the_suites_protocol_and_cohort_is_comparable(project):
     assert "40 bags where the paper has 92" in written(project, "rows.md")
 
 
-def test_an_aside_shows_what_there_is_and_runs_nothing(project, monkeypatch, performed):
+def test_an_optional_table_shows_what_there_is_and_runs_nothing(project, monkeypatch, performed):
     lines = [*LINES, Line("Spatial", "sparseconvmil", "no")]
-    aside = PaperTable("Aside", "classic", lines, ACCURACY, [], aside=True)
-    monkeypatch.setitem(layouts.DOCUMENTS, "rows", [aside])
+    optional = PaperTable("Optional", "classic", lines, ACCURACY, [], optional=True)
+    monkeypatch.setitem(layouts.DOCUMENTS, "rows", [optional])
     run("--poolers", "max", "sparseconvmil", *CUT)
     assert tables("rows", *CUT) == 0
     text = written(project, "rows.md")

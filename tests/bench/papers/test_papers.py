@@ -15,7 +15,7 @@ def test_every_row_that_is_compared_has_its_published_figures(table):
     cells = Published.read(table.card).cells
     compared = [line.name for line in table.lines if line.comparable or not line.key]
     assert {(name, column.title) for name in compared for column in table.columns} <= cells.keys()
-    if not table.aside:
+    if not table.optional:
         assert {name for name, _ in cells} == set(compared)
 
 
