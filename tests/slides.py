@@ -149,7 +149,8 @@ def write_leica(path, pixels, origin, size):
     view = f'sizeX="{500 * width}" sizeY="{500 * height}"'
     description = (
         '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
-        f'<collection sizeX="{500 * size[0]}" sizeY="{500 * size[1]}"><barcode>YQ==</barcode><image>'
+        f'<collection sizeX="{500 * size[0]}" sizeY="{500 * size[1]}">'
+        "<barcode>YQ==</barcode><image>"
         f'<pixels><dimension sizeX="{width}" sizeY="{height}" r="0" ifd="0"/></pixels>'
         f'<view {view} offsetX="{500 * origin[0]}" offsetY="{500 * origin[1]}"/>'
         "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>"

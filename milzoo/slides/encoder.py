@@ -20,8 +20,8 @@ from milzoo.hardware import has_native_bf16
 from milzoo.layers.backbone import Backbone
 from milzoo.slides.settings import Preparation
 
-# Pixels in a batch. On a CPU, activations that stay in the cache matter more than large products.
-_CPU_PIXELS, _GPU_PIXELS = 1 << 19, 1 << 23
+_BATCH_PIXELS = {"cpu": 1 << 22, "cuda": 1 << 23}
+_CPU_PASS_PIXELS = 1 << 19  # a CPU takes a batch in passes whose activations stay in its cache
 
 
 class _Worker(NamedTuple):
@@ -55,9 +55,9 @@ class Encoder:
         self.recipe = replace(backbone.recipe, normalisation=normalisation, side=self.side)
         self.tile = settings.tile if self.recipe.resize else self.side
         self.description = backbone.description | asdict(self.recipe)
-        on_cpu = _CPU_PIXELS * max(1, torch.get_num_threads() // 2)
-        pixels = min(on_cpu, _GPU_PIXELS) if self._kind == "cpu" else _GPU_PIXELS
-        self.batch = max(1, pixels // self.side**2)
+        self.batch = max(1, _BATCH_PIXELS[self._kind] // self.side**2)
+        on_cpu = _CPU_PASS_PIXELS * max(1, torch.get_num_threads() // 2) // self.side**2
+        self._pass = max(1, on_cpu) if self._kind == "cpu" else self.batch
 
         network = _Frozen(backbone, normalisation, self.side, self.precision == "bf16")
         self._first_device = devices[0]
@@ -94,7 +94,8 @@ class Encoder:
                 torch.cuda.stream(worker.stream) if worker.stream else nullcontext(),
                 torch.autocast(self._kind, torch.bfloat16, enabled=self.precision == "bf16"),
             ):
-                features: Tensor = worker.network(tiles.to(worker.device, non_blocking=True))
+                passes = tiles.to(worker.device, non_blocking=True).split(self._pass)
+                features = torch.cat([worker.network(each) for each in passes])
                 return features.float().cpu().numpy()  # waits for this stream alone
         finally:
             self._idle.put(worker)
@@ -115,8 +116,8 @@ def devices_for(device: str) -> list[torch.device]:
 class _Frozen(nn.Module):
     """A backbone with its normalisation, rearranged for speed."""
 
-    mean: Tensor
-    std: Tensor
+    scale: Tensor
+    shift: Tensor
 
     def __init__(self, backbone: Backbone, normalisation: Sequence[float], side: int, bf16: bool):
         super().__init__()
@@ -130,11 +131,12 @@ class _Frozen(nn.Module):
             _round_weights(backbone)
         self.backbone = backbone.to(memory_format=torch.channels_last)
         # A whole line of pixels wide: a CPU is slow to broadcast over a last dimension of 3.
-        self.register_buffer("mean", mean.flatten().repeat(side))
-        self.register_buffer("std", std.flatten().repeat(side))
+        self.register_buffer("shift", (-mean / std).flatten().repeat(side))
+        self.register_buffer("scale", (1 / std).flatten().repeat(side))
 
     def forward(self, tiles: Tensor) -> Tensor:
-        lines = tiles.flatten(2).float().sub_(self.mean).div_(self.std)
+        lines = tiles.flatten(2).float()
+        torch.addcmul(self.shift, lines, self.scale, out=lines)
         # Only the strides change, so the images are channels-last with no copy.
         features: Tensor = self.backbone(lines.view(tiles.shape).permute(0, 3, 1, 2))
         return features

@@ -17,7 +17,7 @@ from tifffile import TiffPage
 from milzoo.errors import InputError
 from milzoo.prefetch import prefetch
 from milzoo.slides.formats import main_file
-from milzoo.slides.regions import RegionReader
+from milzoo.slides.regions import RegionReader, shrink
 from milzoo.slides.settings import resolution_fault
 from milzoo.slides.tiff import Pixels, TiffSlide, stored_tile_size
 from milzoo.tasks.base import Indices
@@ -121,7 +121,7 @@ class SlideImage:
         level = self.level_for(side / pixels)
         span = round(side / self.scales[level])
         read = self._regions(level, corners, np.full_like(corners, span))
-        return lambda number: _shrunk(read(number), (pixels, pixels))
+        return lambda number: shrink(read(number), (pixels, pixels))
 
     def square(self, x: int, y: int, side: int, pixels: int) -> Pixels:
         return self.squares(np.array([[x, y]]), side, pixels)(0)
@@ -139,7 +139,7 @@ class SlideImage:
 
         def paste(number: int) -> None:
             (left, top), (columns, rows) = places[number].tolist(), sizes[number].tolist()
-            whole[top : top + rows, left : left + columns] = _shrunk(read(number), (columns, rows))
+            whole[top : top + rows, left : left + columns] = shrink(read(number), (columns, rows))
 
         with closing(prefetch(paste, range(len(places)), threads)) as blocks:
             for _, block in blocks:
@@ -217,13 +217,3 @@ class SlideImage:
             if 0 < (value := float(self._properties[name])) < math.inf:
                 return value
         return 0.0
-
-
-def _shrunk(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    if pixels.shape[1::-1] == size:
-        return pixels
-    image = Image.fromarray(pixels)
-    factor = image.width // size[0]
-    if image.size == (factor * size[0], factor * size[1]):
-        return np.asarray(image.reduce(factor))  # the mean of each block, as in a pyramid
-    return np.asarray(image.resize(size, Image.Resampling.BICUBIC))

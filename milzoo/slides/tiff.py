@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -25,6 +26,10 @@ _TIFF_UNITS = {2: "in", 3: "cm"}
 _LARGEST_UNTILED = 200_000_000  # pixels: all of such an image may have to be in memory
 _CONVERT = "Convert it to a tiled, pyramidal TIFF in 8-bit RGB, for example with `vips tiffsave`."
 _LOSSLESS = (COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+
+
+# It reports every oddity of a file that it reads well. What it cannot read, it raises.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 class TiffSlide:

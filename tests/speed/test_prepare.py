@@ -1,8 +1,12 @@
-"""`prepare` against OpenSlide, a DataLoader and timm in fp32, on the same tiles and one thread."""
+"""`prepare` against plain loops on the same tiles: with ResNet18, and with a free encoder."""
 
+import os
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
@@ -12,8 +16,10 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from milzoo.layers.backbone import Backbone
 from milzoo.slides.prepare import prepare_slides
 from milzoo.slides.settings import Preparation
+from tests.slides import ENCODER, write_weights
 
 SETTINGS = Preparation(encoder="resnet18.a1_in1k", tile=224, magnification=10)
 
@@ -84,3 +90,92 @@ def test_milzoo(benchmark, prepared, tmp_path):
     )
     benchmark.extra_info["tiles"] = outcome.tiles
     assert outcome.tiles == len(coords)
+
+
+def write_pyramid(path, real_data, side):
+    """A square JPEG pyramid at 20x, of quality 80: a real slide's pixels, over and over."""
+    with openslide.OpenSlide(next(real_data("slides").rglob("tcga*.svs"))) as real:
+        image = real.read_region((0, 0), 0, (4096, 3072)).convert("RGB")
+    with tifffile.TiffWriter(path, bigtiff=True) as file:
+        for scale in (1, 4, 16):
+            level = np.tile(np.asarray(image.reduce(scale)), (scale, scale, 1))
+            blocks = level.reshape(12, 256, 16, 256, 3).swapaxes(1, 2).copy()
+            stored = [[imagecodecs.jpeg8_encode(block, 80) for block in row] for row in blocks]
+            cells = range(-(-side // scale // 256))
+            file.write(
+                (stored[y % 12][x % 16] for y in cells for x in cells),
+                shape=(side // scale, side // scale, 3),
+                dtype=np.uint8,
+                tile=(256, 256),
+                compression="jpeg",
+                subfiletype=int(scale > 1),
+                resolution=(2e4, 2e4),
+                resolutionunit="CENTIMETER",
+                metadata=None,
+            )
+    return path
+
+
+@pytest.fixture(scope="module")
+def pyramid(real_data, tmp_path_factory):
+    return write_pyramid(tmp_path_factory.mktemp("pyramid") / "a.tif", real_data, 24_576)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("magnification", [20, 10])
+def test_reading(benchmark, pyramid, tmp_path, monkeypatch, request, magnification, cores):
+    """At 20x the tiles are those of level 0. At 10x, which the file lacks, they are halved.
+
+    OpenSlide is given the tiles' places and a thread for each core. Only milzoo's time includes
+    finding the tissue, normalising the pixels and writing the files.
+    """
+    request.addfinalizer(lambda before=os.sched_getaffinity(0): os.sched_setaffinity(0, before))
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    monkeypatch.setattr(Backbone, "forward", lambda _, images: images[:, :, 0, 0])
+    weights, to = write_weights(tmp_path / "w.safetensors"), tmp_path / "features"
+    settings = Preparation(encoder=ENCODER, weights=weights, magnification=magnification)
+    list(prepare_slides([pyramid], to, settings))
+    with h5py.File(to / "a.h5") as file:
+        corners, shrink = file["coords"][()], 20 // magnification
+
+    def read(part):
+        with openslide.OpenSlide(pyramid) as slide:
+            for corner in part.tolist():
+                tile = slide.read_region(corner, 0, (224 * shrink,) * 2).convert("RGB")
+                np.asarray(tile.reduce(shrink) if shrink > 1 else tile)
+
+    theirs = []
+
+    def time_openslide():
+        shutil.rmtree(to)
+        start = time.perf_counter()
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(read, np.array_split(corners, cores)))
+        theirs.append(time.perf_counter() - start)
+
+    benchmark.pedantic(
+        lambda: list(prepare_slides([pyramid], to, settings)), setup=time_openslide, rounds=3
+    )
+    ours, plain = len(corners) / benchmark.stats["min"], len(corners) / min(theirs)
+    figures = {"tiles": len(corners), "ours": ours, "openslide": plain, "ratio": ours / plain}
+    benchmark.extra_info |= figures
+    print(f"\n{benchmark.name}:", *(f"{name} {value:.2f}" for name, value in figures.items()))
+
+
+def test_memory(benchmark, python, real_data, tmp_path):
+    """The peak of `prepare` with its defaults. To save time, ResNet18 runs on one batch in 100."""
+    slide = write_pyramid(tmp_path / "a.tif", real_data, 100_000)
+    program = (
+        "import resource, sys; from bench.cli import main;"
+        "from milzoo.layers.backbone import Backbone; forward = Backbone.forward;"
+        "import itertools; calls = itertools.count();"
+        "Backbone.forward = lambda self, x: forward(self, x) if next(calls) % 100 == 0 "
+        "else x.new_zeros(len(x), 512);"
+        "main(sys.argv[1:]); print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    command = ("-c", program, "prepare", "--slides", slide, "--to", tmp_path / "features")
+    gigabytes = int(benchmark.pedantic(python, command).split()[-1]) * 1024 / 1e9
+    benchmark.extra_info["peak_gb"] = gigabytes
+    print(f"\npeak {gigabytes:.2f} GB")
+    assert (tmp_path / "features/a.h5").exists()
+    assert gigabytes < 1.5

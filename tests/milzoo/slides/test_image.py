@@ -17,7 +17,7 @@ from milzoo.errors import InputError
 from milzoo.slides.formats import search_slides
 from milzoo.slides.image import SlideImage
 from milzoo.slides.prepare import prepare_slides
-from milzoo.slides.regions import RegionReader
+from milzoo.slides.regions import RegionReader, shrink
 from tests.slides import ENCODER, STROMA, glass, paint, write_dicom, write_slide
 
 PIXELS = np.random.default_rng(0).normal(STROMA, 12, (256, 384, 3)).clip(0, 255).astype(np.uint8)
@@ -63,6 +63,13 @@ def test_each_stored_tile_is_decoded_once_and_then_dropped(places):
         assert np.array_equal(region, padded[top:bottom, left:right])
     assert set(decoded.values()) <= {1}
     assert not reader._kept
+
+
+@pytest.mark.parametrize("factor", [1, 2, 4])
+def test_shrinking_gives_the_mean_of_each_block(factor):
+    blocks = PIXELS.reshape(256 // factor, factor, 384 // factor, factor, 3)
+    expected = np.floor(blocks.mean((1, 3)) + 0.5)
+    assert np.array_equal(shrink(PIXELS, (384 // factor, 256 // factor)), expected)
 
 
 PHILIPS = (

@@ -61,7 +61,8 @@ def plain_features(path, coords, name, weights, side):
 def test_features_are_those_of_a_plain_loop(
     tmp_path, settings, monkeypatch, name, side, precision, tolerance
 ):
-    monkeypatch.setattr(encoder, "_CPU_PIXELS", 4 * side**2)
+    monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 4 * side**2)
+    monkeypatch.setattr(encoder, "_CPU_PASS_PIXELS", 3 * side**2)
     weights = write_weights(tmp_path / "w.safetensors", name)
     change = {"encoder": name, "weights": weights, "precision": precision}
     change["normalisation"] = NORMALISATIONS["imagenet"] if name == "resnet18" else None
@@ -220,7 +221,7 @@ def test_a_hub_folder_brings_its_normalisation(tmp_path):
 def test_several_devices_share_the_batches_and_give_the_same_files(tmp_path, settings, monkeypatch):
     slides = [slide(tmp_path / f"{name}.tif", seed) for seed, name in enumerate("abc")]
     slides.insert(1, write_slide(tmp_path / "blank.tif", glass(512, 512)))
-    monkeypatch.setattr(encoder, "_CPU_PIXELS", 2 * 64**2)
+    monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 2 * 64**2)
     monkeypatch.setattr(embedding, "_encoder", embedding._encoder.__wrapped__)
     alone = statuses(slides, tmp_path / "one", settings)
 
