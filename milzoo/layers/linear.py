@@ -30,6 +30,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gain: float = 
     return torch.addmm(bias, x, weight.T, beta=gain, alpha=gain)
 
 
+def init_xavier(module: nn.Module, zero_biases: bool = True) -> None:
+    """Draw the weights of every linear layer anew, from Glorot and Bengio's normal distribution."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_normal_(layer.weight)
+            if zero_biases and layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         weight.numel() >= _LEAST_WEIGHTS

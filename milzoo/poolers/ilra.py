@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from milzoo import segment
 from milzoo.bags import Bags
-from milzoo.layers.linear import Linear
+from milzoo.layers.linear import Linear, init_xavier
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import check_heads
 from milzoo.registry import register_pooler
@@ -53,6 +53,7 @@ class ILRA(Pooler):
         self.to_latents = nn.ModuleList(_ToLatents(w, hidden, heads, rank) for w in widths)
         self.to_tiles = nn.ModuleList(_ToTiles(w, hidden, hidden, heads) for w in widths)
         self.pooling = _ToLatents(hidden, hidden, heads, rank=1, gated=False)
+        init_xavier(self, zero_biases=False)
 
     def forward(self, bags: Bags) -> Pooled:
         x = bags.features

@@ -15,7 +15,7 @@ from milzoo import segment
 from milzoo.bags import Bags, at_least_float32
 from milzoo.layers.attention import AttentionScores
 from milzoo.layers.depthwise import depthwise
-from milzoo.layers.linear import Linear
+from milzoo.layers.linear import Linear, init_xavier
 from milzoo.layers.precision import without_autocast
 from milzoo.layers.scan import selective_scan
 from milzoo.pooler import Pooled, Pooler
@@ -64,6 +64,7 @@ class MambaMIL(Pooler):
         self.layers = nn.ModuleList(_Layer(in_features, states) for _ in range(layers))
         self.norm = nn.LayerNorm(in_features)
         self.attention = AttentionScores(in_features, hidden)
+        init_xavier(self)
 
     def forward(self, bags: Bags) -> Pooled:
         x, orders = bags.features, [_order(bags, 1), _order(bags, self.rate)]

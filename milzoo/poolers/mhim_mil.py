@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from milzoo import segment
 from milzoo.bags import Bags
 from milzoo.layers.attention import relu_attention
-from milzoo.layers.linear import linear
+from milzoo.layers.linear import init_xavier, linear
 from milzoo.pooler import Pooled, Pooler, Targets
 from milzoo.poolers import Share
 from milzoo.registry import register_pooler
@@ -62,6 +62,7 @@ class MHIMMIL(Pooler):
         self.consistency_weight, self.temperature = consistency_weight, temperature
         self.momentum, self.warmup, self.warming_up = momentum, warmup, False
         self.attention = relu_attention(in_features, hidden)
+        init_xavier(self)
         for name, weight in zip("vw", self.attention.parameters(), strict=True):
             self.register_buffer(f"teacher_{name}", weight.detach().clone())
 

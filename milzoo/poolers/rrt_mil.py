@@ -12,7 +12,7 @@ from milzoo.bags import Bags, at_least_float32
 from milzoo.errors import InputError
 from milzoo.layers.attention import dot_product_attention, relu_attention
 from milzoo.layers.depthwise import depthwise
-from milzoo.layers.linear import Linear
+from milzoo.layers.linear import Linear, init_xavier
 from milzoo.layers.regions import Regions
 from milzoo.pooler import Pooled, Pooler
 from milzoo.poolers import Share, check_heads
@@ -66,6 +66,7 @@ class RRTMIL(Pooler):
         self.summarise = nn.Linear(in_features, summaries, bias=False)
         self.across = _SelfAttention(in_features, heads, dropout)
         self.attention = relu_attention(in_features, hidden)
+        init_xavier(self)
 
     def forward(self, bags: Bags) -> Pooled:
         x, regions = bags.features, Regions(bags, self.regions)
