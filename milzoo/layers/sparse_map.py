@@ -82,19 +82,6 @@ class Windows:
         """(sites, kernel ** 2): which cells of each site's window hold a site."""
         return self.neighbours >= 0
 
-    @cached_property
-    def pair_counts(self) -> list[int]:
-        """For each cell of the window, how many sites have a neighbour there."""
-        return self.occupied.sum(0).tolist()
-
-    @cached_property
-    def pairs(self) -> tuple[Tensor, Tensor]:
-        """Each site with each neighbour other than itself, in the order of the window's cells."""
-        others = self.occupied.clone()
-        others[:, self.kernel**2 // 2] = False
-        cell, site = others.T.nonzero(as_tuple=True)
-        return site, self.neighbours[site, cell]
-
 
 class SparseMap(Windows):
     """The windows of tiles that lie in `cells`. Each slide has a grid to itself.
@@ -137,3 +124,16 @@ class SparseMap(Windows):
         wanted = self._keys[:, None] + (steps[:, None] * self._width + steps).flatten()
         found = torch.searchsorted(self._sorted, wanted).clamp_max_(len(self) - 1)
         return torch.where(self._sorted.take(found) == wanted, self._site_at.take(found), -1)
+
+    @cached_property
+    def pair_counts(self) -> list[int]:
+        """For each cell of the window, how many sites have a neighbour there."""
+        return self.occupied.sum(0).tolist()
+
+    @cached_property
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """Each site with each neighbour other than itself, in the order of the window's cells."""
+        others = self.occupied.clone()
+        others[:, self.kernel**2 // 2] = False
+        cell, site = others.T.nonzero(as_tuple=True)
+        return site, self.neighbours[site, cell]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milzoo.layers.linear import linear
-from milzoo.layers.sparse_map import Windows
+from milzoo.layers.sparse_map import SparseMap, Windows
 
 # Below this share of occupied window cells, gathering wide rows costs less than unused products.
 _CROWDED = 0.35
@@ -30,9 +30,14 @@ class SubmanifoldConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
     def forward(self, x: Tensor, grid: Windows) -> Tensor:
-        # Reading the counts would make a GPU wait.
-        crowded = not x.is_cpu or sum(grid.pair_counts) > _CROWDED * grid.neighbours.numel()
-        return self.by_window(x, grid) if crowded else self.by_pair(x, grid)
+        # Going by pair reads the counts, which a GPU would wait for and a replayed step cannot do.
+        if (
+            x.is_cpu
+            and isinstance(grid, SparseMap)
+            and sum(grid.pair_counts) <= _CROWDED * grid.neighbours.numel()
+        ):
+            return self.by_pair(x, grid)
+        return self.by_window(x, grid)
 
     def by_window(self, x: Tensor, grid: Windows) -> Tensor:
         """Multiply each site by the whole kernel at once, then gather the narrow products."""
@@ -40,7 +45,7 @@ class SubmanifoldConv(nn.Module):
         sums: Tensor = _WindowSum.apply(products, grid)
         return sums + self.bias
 
-    def by_pair(self, x: Tensor, grid: Windows) -> Tensor:
+    def by_pair(self, x: Tensor, grid: SparseMap) -> Tensor:
         """Multiply only the neighbours that exist."""
         weights, counts = list(self.weight.flatten(0, 1).unbind()), list(grid.pair_counts)
         centre = len(weights) // 2

@@ -25,13 +25,15 @@ def embeddings(pooler, bags):
 def test_layouts_change_no_number(spec, sizes):
     pooler, bags = make_pooler(spec), make_bags(*sizes, slides=2)
     laid_out = replace(with_layouts(pooler, bags), coords=None)
-    assert torch.equal(embeddings(pooler, laid_out), embeddings(pooler, bags))
+    torch.testing.assert_close(embeddings(pooler, laid_out), embeddings(pooler, bags))
 
 
 def test_layouts_change_no_number_for_tissue_with_a_lattice_of_its_own():
     pooler, bags = make_pooler("sparseconvmil"), make_bags(70)
     bags.coords[:, 0] += 0.5 * PITCH * (bags.coords[:, 0] > 4 * PITCH)
-    assert torch.equal(embeddings(pooler, with_layouts(pooler, bags)), embeddings(pooler, bags))
+    torch.testing.assert_close(
+        embeddings(pooler, with_layouts(pooler, bags)), embeddings(pooler, bags)
+    )
 
 
 @pytest.mark.parametrize(
