@@ -80,6 +80,7 @@ class Index:
             for one, other in study.overlaps
             if one in study.boards and other in study.boards
         ]
+        overlaps += ranks.sharing_patients({board.folder.name: board for board in own.values()})
         found = [
             Overview(title, {b.folder.name: b for b in boards}, overlaps, ignore_options=True)
             for title, boards in [("Your tasks", list(own.values())), ("Public data sets", public)]
@@ -91,10 +92,9 @@ class Index:
         names = [board.folder.name for board in self.boards]
         links = {at: f"{name}/leaderboard.md" for at, name in enumerate(names)}
         parts = [f"{MARK}\n# Leaderboards\n", self.table().markdown(links), CAUTION + "\n"]
-        parts += ["## Studies\n"] * bool(self.studies)
         for name, study in self.studies.items():
-            link = markdown_link(name, f"{name}/summary.md")
-            parts.append(f"- {link}: {markdown(' '.join(study.verdict()))}\n")
+            parts.append(f"## Study: {markdown_link(name, f'{name}/summary.md')}\n")
+            parts.append(markdown(" ".join(study.verdict())) + "\n")
         for overview in self.overviews:
             parts += [f"## Mean ranks: {overview.title.lower()}\n", *ranks.as_markdown(overview)]
         return "\n".join(parts)

@@ -53,7 +53,7 @@ class StudyInfo(BaseModel):
 def write_summary(folder: Path, boards: Mapping[str, Board]) -> pd.DataFrame:
     """Make a study of the boards, each under its task's name. Returns `summary.csv`."""
     names = {task: board.folder.name for task, board in boards.items()}
-    info = StudyInfo(boards=names, overlaps=_overlaps(boards))
+    info = StudyInfo(boards=names, overlaps=sharing_patients(boards))
     write_file(folder / FILE, info.model_dump_json(indent=1) + "\n")
     study = Overview(folder.name, dict(boards), info.overlaps)
     write_files(folder, study)
@@ -102,12 +102,13 @@ def write_files(folder: Path, study: Overview) -> None:
             write_file(folder / name, text)
 
 
-def _overlaps(boards: Mapping[str, Board]) -> list[tuple[str, str]]:
+def sharing_patients(boards: Mapping[str, Board]) -> list[tuple[str, str]]:
     """By the ids in each board's `splits.csv`. Bare numbers count only within one data source."""
     ids = {}
     for task, board in boards.items():
         file = board.run_folder / "splits.csv"
-        named = set(pd.read_csv(file, dtype=str).patient) if file.exists() else set()
+        bags = board.info.cohort.bags  # The first split is enough.
+        named = set(pd.read_csv(file, dtype=str, nrows=bags).patient) if file.exists() else set()
         source = tuple(board.info.arguments[:2]) or task
         ids[task] = {(source, id_) if id_.isdigit() else id_ for id_ in map(str, named)}
     return [(one, other) for one, other in combinations(ids, 2) if ids[one] & ids[other]]

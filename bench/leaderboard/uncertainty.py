@@ -78,29 +78,28 @@ def over_splits(
 def over_patients(
     scores: pd.DataFrame, draws: Floats, df: float, times: int = 1
 ) -> Estimates | None:
-    """A bootstrap over patients and seeds. With one seed, it covers the patients only.
-
-    The variance that drawing seeds would add is known exactly, so they need not be drawn.
+    """The variance of a bootstrap over patients, plus that between seeds if there are several.
 
     Args:
         scores: (seeds, rows).
         draws: (seeds, rows, samples): the same under each draw of patients.
         df: See `bootstrap_df`.
     """
-    draws = draws[..., np.isfinite(draws).all((0, 1))].transpose(0, 2, 1)
-    seeds, samples, rows = draws.shape
-    if samples < 2 or df < 1:
+    averaged = draws.mean(0).T
+    averaged = averaged[np.isfinite(averaged).all(1)]
+    if len(averaged) < 2 or df < 1:
         return None
-    averaged = draws.mean(0)
-    noise = [_noise(averaged - averaged.mean(0), samples - 1, df)]
+    # The triangle of a QR decomposition has the same covariance in far fewer lines.
+    by_patients = np.linalg.qr(averaged - averaged.mean(0), mode="r")
+    noise = [Noise(by_patients / np.sqrt(len(averaged) - 1), df)]
+    by_seed, seeds = scores.to_numpy(float), len(scores)
     if seeds > 1:
-        by_seed, more = (draws - averaged).reshape(-1, rows), seeds * times
+        deviations = (by_seed - by_seed.mean(0)) / np.sqrt((seeds - 1) * seeds * times)
         # Three seeds can agree by luck, so the other rows' spread counts as up to one more seed.
-        others = np.count_nonzero(np.ptp(draws, axis=0).max(0)) - 2
-        lent = float(np.clip(others / 2, 0, 1))
-        of_seeds = _noise(by_seed, samples * (seeds - 1) * more, more - 1 + lent)
-        noise.append(of_seeds._replace(borrowed=lent / of_seeds.df))
-    return Estimates(list(scores.columns), scores.to_numpy(float).mean(0), noise)
+        lent = float(np.clip((np.count_nonzero(np.ptp(by_seed, axis=0)) - 2) / 2, 0, 1))
+        seed_df = seeds * times - 1 + lent
+        noise.append(Noise(deviations, seed_df, lent / seed_df))
+    return Estimates(list(scores.columns), by_seed.mean(0), noise)
 
 
 def bootstrap_weights(classes: Indices, patients: Indices, samples: int) -> Floats:
@@ -124,8 +123,3 @@ def bootstrap_df(classes: Indices, patients: Indices) -> float:
     sizes = np.unique(classes[first], return_counts=True)[1]
     sizes = sizes[sizes > 1]
     return float((1 / sizes).sum() ** 2 / (1 / sizes**2 / (sizes - 1)).sum()) if len(sizes) else 0
-
-
-def _noise(deviations: Floats, divisor: float, df: float) -> Noise:
-    """The triangle of a QR decomposition has the same covariance in far fewer lines."""
-    return Noise(np.linalg.qr(deviations, mode="r") / np.sqrt(divisor), df)

@@ -3,12 +3,7 @@
 import pandas as pd
 
 from bench.leaderboard.board import Board, BoardInfo
-from bench.leaderboard.cells import MISSING as MISSING
-from bench.leaderboard.sweep_tables import sweep_table as sweep_table
-from bench.leaderboard.tables import chosen_table as chosen_table
-from bench.leaderboard.tables import comparison_table as comparison_table
 from bench.leaderboard.tables import metric_name
-from bench.leaderboard.tables import scores_table as scores_table
 from bench.leaderboard.verdict import listed
 from bench.trials.controls import BAG_SIZE, CHANCE, LINEAR_PROBE
 from milzoo.embedders import embedder_class
@@ -30,7 +25,7 @@ def subject(info: BoardInfo) -> str:
 
 def name_of_test(info: BoardInfo) -> str:
     if info.design.fixed_test:
-        return "a paired bootstrap over test patients and seeds"
+        return "a paired bootstrap over test patients, with the variance between seeds"
     return "the corrected resampled t test"
 
 
@@ -98,8 +93,11 @@ def not_ranked(board: Board, summary: pd.DataFrame) -> list[str]:
         )
     for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
         lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")
-    skipped = ((label, row.skipped) for label, row in info.rows.items() if row.skipped)
-    return lines + [f"{label} is not applicable: it {reason}." for label, reason in skipped]
+    for name, reason in ((name, row.skipped) for name, row in info.rows.items() if row.skipped):
+        label = info.label(name)
+        same = all(row.skipped == reason for n, row in info.rows.items() if info.label(n) == label)
+        lines.append(f"{label if same else name} is not applicable: it {reason}.")
+    return list(dict.fromkeys(lines))
 
 
 def facts(info: BoardInfo) -> dict[str, str]:
