@@ -180,6 +180,14 @@ def torchmil(root, slides, tile_labels=False):
     return root
 
 
+def tiatoolbox(root, slides):
+    for slide in slides:
+        np.save(place(root / f"{slide.id}.features.0.npy"), slide.features)
+        corners = slide.pixels()
+        np.save(root / f"{slide.id}.position.npy", np.hstack([corners, corners + 256 * slide.zoom]))
+    return root
+
+
 def npz(root, slides):
     for slide in slides:
         features = slide.features.astype(np.float64)
@@ -208,7 +216,7 @@ WITH_COORDS = {
     writer.__name__: writer
     for writer in (
         *(clam, clam_pt, trident, trident_pt, stamp, stamp_older, stamp_oldest),
-        *(slideflow, pathforge, torchmil, npz),
+        *(slideflow, pathforge, torchmil, tiatoolbox, npz),
     )
 }
 WRITERS = WITH_COORDS | {"dsmil": dsmil, "eva": eva}

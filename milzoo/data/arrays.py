@@ -1,5 +1,6 @@
 """A cohort from arrays in memory, checked as files are."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -14,8 +15,8 @@ from milzoo.data.cohort import Cohort
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.packing import Packer
 from milzoo.data.patients import PersonColumns, find_patients
-from milzoo.data.readers import SlideArrays, as_array
 from milzoo.data.records import SlideRecord, check_labels, check_patients, with_people
+from milzoo.data.slide_arrays import SlideArrays, as_array
 from milzoo.data.source import CohortSource
 from milzoo.data.split_files import from_column
 from milzoo.data.survey import compare_slides, survey
@@ -76,6 +77,8 @@ def cohort_from_arrays(
     )
     target = {"label": labels, "time": times, "event": events}
     cells = {role: texts(f"{role}s", v) for role, v in target.items() if v is not None}
+    if task == "regression" or "time" in cells:
+        cells |= {role: list(map(_exact, cells[role])) for role in cells.keys() - {"event"}}
     if list(cells) not in (["label"], ["time", "event"]) or (
         task == "survival" and "label" in cells
     ):
@@ -83,6 +86,8 @@ def cohort_from_arrays(
     reader = label_reader(options, dict.fromkeys(cells, ""))
     digits = len(str(len(features) - 1))
     names = texts("ids", [f"{n:0{digits}}" for n in range(len(features))] if ids is None else ids)
+    if "" in names:
+        raise InputError(f"`ids` has nothing for the bag at position {names.index('')}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Each bag needs an id of its own, but these repeat: {some(repeated)}.")
     extras = per_bag("coords", coords), per_bag("tile labels", tile_labels)
@@ -123,6 +128,11 @@ def cohort_from_arrays(
     )
 
 
+def _exact(text: str) -> str:
+    """A number in a form that cannot be taken for thousands or for a marker of a missing value."""
+    return f"{text}e0" if re.fullmatch(r"-?\d+(\.\d+)?", text) else text
+
+
 def _options(**options: Any) -> CohortSource:
     try:
         return CohortSource(features=Path(), labels=Path(), **options)
@@ -139,7 +149,9 @@ def _listed(name: str, values: Any) -> list[Any]:
             return list(values)
     except TypeError:
         pass
-    raise InputError(f"`{name}` must be a list or an array, and is a {type(values).__name__}.")
+    raise InputError(
+        f"`{name}` must be a list or an array, but its type is {type(values).__name__}."
+    )
 
 
 def _text(name: str, value: Any) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from milzoo.data.ids import FEATURE_EXTENSIONS, SlideIndex, barcode, short_barcode
+from milzoo.data.lazyslide import lazyslide_files
 from milzoo.data.table import clean
 from milzoo.data.walk import extension, list_folder, walk
 from milzoo.errors import InputError
@@ -26,6 +27,7 @@ class SlideFiles:
         coords: A file of coordinates: the tiling step's, slideflow's, TIAToolbox's or torchmil's.
         labels: A file of tile labels.
         unfinished: Whether the layout shows that extraction stopped in this slide.
+        encoder: Which features to take from a LazySlide store, which may hold several sets.
     """
 
     id: str
@@ -34,6 +36,7 @@ class SlideFiles:
     coords: str | None = None
     labels: str | None = None
     unfinished: bool = False
+    encoder: str | None = None
 
     @cached_property
     def signature(self) -> str:
@@ -42,11 +45,14 @@ class SlideFiles:
 
     def stamp(self) -> str:
         """Text that changes when a file does, even if a copy kept its size and date."""
+        paths = list(filter(None, (self.features, self.coords, self.labels)))
+        if self.features.endswith(".zarr"):
+            paths += map(str, lazyslide_files(Path(self.features)))
         try:
-            stats = list(map(os.stat, filter(None, (self.features, self.coords, self.labels))))
+            stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
         except OSError:
             return ""
-        return f"{self.unfinished}{[(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]}"
+        return f"{self.unfinished}{self.encoder or ''}{stats}"
 
 
 class FeatureFolder:
@@ -56,13 +62,14 @@ class FeatureFolder:
     the path within `root`.
     """
 
-    def __init__(self, root: Path, patches: Path | None = None):
+    def __init__(self, root: Path, patches: Path | None = None, encoder: str | None = None):
         for folder in filter(None, (root, patches)):
             if not folder.is_dir():
                 raise InputError(
                     f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}."
                 )
         self.root = root
+        self._encoder = encoder
         self._listings: dict[Path, dict[str, str]] = {}
         self._companions: dict[Path, list[dict[str, str]]] = {}
         self._patches_named = bool(patches)
@@ -147,6 +154,7 @@ class FeatureFolder:
             labels.get(stem),
             # CLAM appends to the .h5 tile by tile, and writes the .pt when it is done.
             unfinished=bool(twins) and stem not in twins,
+            encoder=self._encoder if name.endswith(".zarr") else None,
         )
 
     def _beside(self, folder: Path, base: Path) -> list[dict[str, str]]:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
-FEATURE_EXTENSIONS = ("h5", "hdf5", "pt", "pth", "npy", "npz", "csv")
+FEATURE_EXTENSIONS = ("h5", "hdf5", "pt", "pth", "npy", "npz", "csv", "zarr")
 _SLIDE_EXTENSIONS = "svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|svslide|czi|vsi|isyntax|qptiff|dcm|sdpc"
 _EXTENSION = re.compile(
     rf"\.({'|'.join(FEATURE_EXTENSIONS)}|{_SLIDE_EXTENSIONS}|png|jpe?g|bmp)$", re.IGNORECASE

@@ -16,6 +16,9 @@ from milzoo.data.where import rows_where, where_columns
 from milzoo.errors import InputError, counted, some
 from milzoo.tasks.missing import is_missing
 
+# A sheet of statistics may have a `site` too, so that tells nothing.
+_EXPECTED = [name for name in columns.EVERY if name not in (*columns.SITE, *columns.SPLIT)]
+
 
 @dataclass(frozen=True)
 class LabelTable:
@@ -50,9 +53,9 @@ def read_label_table(
     named = [value for key, value in source if key.endswith("_column") and value]
     named += where_columns(source.where)
     path = source.test_labels if external and source.test_labels else source.labels
-    table = read_table(path, columns.EVERY, named=named)
+    table = read_table(path, _EXPECTED, named=named)
     if joined := None if external else source.slide_table:
-        table, key = _join(table, read_table(joined, columns.EVERY, named=named), source, findings)
+        table, key = _join(table, read_table(joined, _EXPECTED, named=named), source, findings)
     else:
         key = _key_column(table, source, folder)
     people = _people(table, source)

@@ -16,8 +16,9 @@ from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.folder import FeatureFolder, SlideFiles
 from milzoo.data.labels import LabelTable, read_label_table
 from milzoo.data.packing import Packer
-from milzoo.data.readers import SlideArrays, is_feature_file, read_slide
+from milzoo.data.readers import is_feature_file, read_slide
 from milzoo.data.records import read_records
+from milzoo.data.slide_arrays import SlideArrays
 from milzoo.data.source import CohortSource
 from milzoo.data.splits import external_split, ready_splits
 from milzoo.data.store import FeatureStore
@@ -114,12 +115,14 @@ class Placement(NamedTuple):
         tile: The side of a tile, if the files state it.
         step: The distance between neighbouring tiles, if they lie on a grid.
         centred: Whether `coords` are the tiles' centres and not their top-left corners.
+        in_pixels: False if the files show that `coords` are not level-0 pixels.
     """
 
     coords: NDArray[Any]
     tile: float | None
     step: float | None
     centred: bool
+    in_pixels: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +143,9 @@ class Slides:
         read = shaped(read_slide(self.files[slide])) if slide in self.with_coords else None
         if read is None or read.coords is None:
             return None
-        return Placement(read.coords, read.tile, self.steps.get(slide), read.centred)
+        return Placement(
+            read.coords, read.tile, self.steps.get(slide), read.centred, read.in_pixels
+        )
 
 
 def load_slides(
@@ -160,7 +165,7 @@ def load_slides(
         own_pitch: `CohortSource.pitch`, for these files. The other options are as there, too.
     """
     findings = Findings(drop, cache)
-    folder = FeatureFolder(features, patches)
+    folder = FeatureFolder(features, patches, encoder)
     files: dict[str, SlideFiles] = {}
     for found in filter(is_feature_file, folder.slides):
         if (first := files.setdefault(found.id, found)) is not found:
@@ -182,10 +187,14 @@ def load_slides(
 
 def _read_tables(source: CohortSource, findings: Findings) -> Sequence[LabelTable]:
     """The label table, and the external test table if there is one."""
-    folder = FeatureFolder(source.features, source.patches)
+    folder = FeatureFolder(source.features, source.patches, source.encoder)
     tables = [read_label_table(source, folder, findings)]
     if source.test_labels:
-        folder = FeatureFolder(source.test_features) if source.test_features else folder
+        folder = (
+            FeatureFolder(source.test_features, None, source.encoder)
+            if source.test_features
+            else folder
+        )
         tables.append(read_label_table(source, folder, findings, external=True))
     elif source.test_features:
         raise InputError("--test-features needs --test-labels, the labels of those slides.")

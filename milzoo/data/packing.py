@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from milzoo.data.cache import cached_store
 from milzoo.data.findings import Unusable
 from milzoo.data.grid import WORKING_PITCH, Step, resolve_steps, to_working_scale
-from milzoo.data.readers import SlideArrays
+from milzoo.data.slide_arrays import SlideArrays
 from milzoo.data.store import FeatureStore, StoreView, Tiles
 from milzoo.data.survey import Survey, shaped
 from milzoo.errors import InputError, counted, some

@@ -6,7 +6,7 @@ like ids, by its name or its values, or else behave as only patients do.
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import pairwise
 
@@ -32,6 +32,11 @@ _PROPERTY = re.compile(
     r"|of|per|total|os|pfs|dfs|dss"
 )
 _PLACE_IN_CASE = re.compile(r"block|section|node|core|slide|part|roi|scan|cassette|image")
+_MEDICAL_CODE = re.compile(  # TNM, ICD-10, ICD-O and grades
+    r"[cpy]*(T(is|[0-4x])[a-d]?\d?)? ?p?(N[0-3x][a-c]?)? ?p?(M[01x][a-c]?)?"
+    r"|[CD]\d\d\.\d+|[89]\d{3}/\d|G[1-4x]|\d ?\+ ?\d?",
+    re.IGNORECASE,
+)
 _DATE = re.compile(r"(19|20)\d\d([-_./]?\d\d){0,2}([ T_].*)?|\d\d?[-./]\d\d?[-./](19|20)?\d\d")
 _PIECE = re.compile(r"(?<![^\W_])(?=\d*[a-f])[\da-f]{8,}(?![^\W_])|\d+|[^\W\d_]+", re.IGNORECASE)
 _NAMED_PIECE = re.compile(r"(?<![a-z])(patient|pat|pt|case|subject|subj|donor|p)[-_ ]?\d+", re.I)
@@ -52,13 +57,13 @@ def column_groups_like_patients(
     codes = sum(map(_looks_like_id, values)) > 0.8 * len(values)
     if any(map(_PERSON.fullmatch, said)) and (codes or numbers or len(values) > 8):
         return len(set(groups.values())) < len(groups)
-    if not _many_small(groups):
+    if not _many_small(groups) or _are_the_classes(groups, labels):
         return False
     if said and _ID.fullmatch(said[-1]) and (codes or numbers or _share_labels(groups, labels)):
         return True
     if by_name_only:
         return False
-    counted_off = numbers and _counted_off({int(float(value)) for value in values})
+    counted_off = numbers and _counted_off(Counter(map(int, groups.values())))
     return codes or counted_off or _share_labels(groups, labels) or _adjacent(groups)
 
 
@@ -71,7 +76,7 @@ def stem_groups_like_patients(labels: Mapping[str, Hashable]) -> dict[str, str] 
         return named
     for stems in _stems(list(labels)):
         groups = {slide: id_key(stem) for slide, stem in stems.items()}
-        if not _many_small(groups) or _is_property_stem(stems, labels):
+        if not _many_small(groups) or _are_the_classes(groups, labels) or _is_property_stem(stems):
             continue
         # Within a patient the slides are numbered or named anew. Within a year they are not.
         endings = {slide.removeprefix(stem) for slide, stem in stems.items()}
@@ -100,6 +105,8 @@ def _is_property(said: list[str], values: set[str]) -> bool:
     """Whether a column describes a slide or its patient, and does not identify them."""
     if sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*|-\d+", v)) for v in values) > len(values) / 5:
         return True
+    if all(map(_MEDICAL_CODE.fullmatch, values)):
+        return True
     if "birth" in said or (said[:1] == ["hospital"] and said[1:] in (["no"], ["number"])):
         return not all(len(value) > 6 or said[0] == "hospital" for value in values)
     if any(map(_PLACE_IN_CASE.fullmatch, said)) and max(map(len, values)) <= 3:
@@ -124,24 +131,30 @@ def _many_small(groups: Mapping[str, str]) -> bool:
     )
 
 
-def _counted_off(numbers: set[int]) -> bool:
-    """0, 1, 2... or 101, 102, 103..., with no gap."""
+def _counted_off(sizes: Counter[int]) -> bool:
+    """0, 1, 2... or 101, 102, 103..., with no gap. Counts of things have far more low values."""
+    gapless = min(sizes) % 100 < 2 and max(sizes) - min(sizes) < len(sizes)
     return (
-        len(numbers) >= 10 and min(numbers) % 100 < 2 and max(numbers) - min(numbers) < len(numbers)
+        gapless and len(sizes) >= 10 and max(sizes.values()) <= 2 * sizes.total() / len(sizes) + 2
     )
+
+
+def _are_the_classes(groups: Mapping[str, str], labels: Mapping[str, Hashable]) -> bool:
+    """Whether no class has two groups. Classes are text, unlike numbers and times."""
+    pairs = {(labels[slide], group) for slide, group in groups.items()}
+    return len(dict(pairs)) == len(pairs) and all(isinstance(label, str) for label, _ in pairs)
 
 
 def _share_labels(groups: Mapping[str, str], labels: Mapping[str, Hashable]) -> bool:
     """Whether nearly all slides have the label of their group's first, which chance cannot do."""
     first: dict[str, str] = {}
-    labelled = [slide for slide in groups if slide in labels]
-    later = [s for s in labelled if first.setdefault(groups[s], s) != s]
+    later = [s for s in groups if first.setdefault(groups[s], s) != s]
     agree = sum(labels[slide] == labels[first[groups[slide]]] for slide in later)
     if not later or agree < 0.9 * len(later):
         return False
-    counts = Counter(labels[slide] for slide in labelled)
-    chance = sum((count / len(labelled)) ** 2 for count in counts.values())
-    if len(first) <= len(counts) < len(labelled) / 6 or chance > 0.95:  # the classes by other names
+    counts = Counter(labels[slide] for slide in groups)
+    chance = sum((count / len(groups)) ** 2 for count in counts.values())
+    if chance > 0.95:
         return False
     misses = len(later) - agree
     ways = math.lgamma(len(later) + 1) - math.lgamma(agree + 1) - math.lgamma(misses + 1)
@@ -168,17 +181,12 @@ def _stems(slides: list[str]) -> Iterator[dict[str, str]]:
             yield stems
 
 
-def _is_property_stem(stems: Mapping[str, str], labels: Mapping[str, Hashable]) -> bool:
-    """Whether the stems are dates, batches, sites or the classes themselves."""
-    distinct, by_label = set(stems.values()), defaultdict(set)
-    for slide, stem in stems.items():
-        by_label[labels[slide]].add(stem)
-    last_words = {
-        word for stem in distinct for word in [w for w in words(stem) if w.isalpha()][-1:]
-    }
-    if not any(stem[-1:].isdigit() for stem in distinct):  # names, where a class or city has more
-        if len(stems) > 5 * len(distinct) or all(len(own) == 1 for own in by_label.values()):
-            return True
-    elif last_words and all(map(_PROPERTY.fullmatch, last_words)):
-        return True
-    return all(map(_DATE.fullmatch, distinct))
+def _is_property_stem(stems: Mapping[str, str]) -> bool:
+    """Whether the stems are dates, batches or places."""
+    distinct = set(stems.values())
+    if not any(stem[-1:].isdigit() for stem in distinct):  # a city has more slides than a surname
+        return len(stems) > 5 * len(distinct)
+    return all(
+        _DATE.fullmatch(stem) or _PROPERTY.fullmatch("".join(words(stem)[-2:-1]))
+        for stem in distinct
+    )

@@ -2,13 +2,11 @@
 
 import csv
 import json
-import math
 import pickle
 import re
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,39 +16,14 @@ from numpy.typing import NDArray
 from milzoo.data import columns
 from milzoo.data.findings import Flaw, Unusable
 from milzoo.data.folder import SlideFiles
+from milzoo.data.hdf5 import read_h5, with_tiling
+from milzoo.data.lazyslide import read_lazyslide
 from milzoo.data.made_with import tiling
+from milzoo.data.slide_arrays import SlideArrays, as_array, from_arrays, loaded
 from milzoo.data.table import column_key
 from milzoo.errors import InputError
 
-MAX_TILES = 10_000_000
-MAX_VALUES = 2**32
-
-_FEATURE_KEYS = ("features", "feats", "patch_embeddings", "embeddings", "arr_0")
 _TABLE_KEYS = frozenset(map(column_key, (*columns.EVERY, "train")))
-
-
-@dataclass(frozen=True, eq=False)
-class SlideArrays:
-    """A slide as its files have it, not yet checked.
-
-    Attributes:
-        labels: Each tile's class.
-        tile: The side of a tile in the units of `coords`, if the files state it.
-        overlap: The share of that side which a tile has in common with the next.
-        centred: Whether `coords` are the tiles' centres and not their top-left corners.
-        stated: What the files say of their making besides the encoder: see `made_with.tiling`.
-        misfit: How the slide's patches file disagrees with its features, if it does.
-    """
-
-    features: NDArray[Any]
-    coords: NDArray[Any] | None = None
-    labels: NDArray[Any] | None = None
-    tile: float | None = None
-    overlap: float = 0.0
-    centred: bool = False
-    encoder: str | None = None
-    stated: dict[str, str] = field(default_factory=dict)
-    misfit: str = ""
 
 
 def read_slide(files: SlideFiles) -> SlideArrays:
@@ -59,14 +32,17 @@ def read_slide(files: SlideFiles) -> SlideArrays:
         raise Unusable(Flaw.UNFINISHED, "its twin in pt_files was never written")
     path = Path(files.features)
     try:
-        slide = _READERS[path.suffix.lower()](path)
+        if path.suffix == ".zarr":
+            slide = SlideArrays(**read_lazyslide(path, files.encoder)._asdict())
+        else:
+            slide = _READERS[path.suffix.lower()](path)
         encoder, stated = _stated_by_folder(path.parent)
         slide = replace(slide, encoder=slide.encoder or encoder, stated=stated | slide.stated)
         if files.coords and not (slide.coords is not None and slide.tile):
             slide = _with_coords(slide, path := Path(files.coords))
         if files.labels and slide.labels is None:
             slide = replace(slide, labels=_load_npy(path := Path(files.labels)))
-    except Unusable:
+    except (Unusable, InputError):
         raise
     except MemoryError as error:  # no flaw: which slides are used must not depend on the machine
         raise InputError(f"Out of memory while reading {path}. It may be damaged.") from error
@@ -80,17 +56,6 @@ def read_slide(files: SlideFiles) -> SlideArrays:
     return slide
 
 
-def as_array(values: Any) -> NDArray[Any]:
-    """An array of `values`, which may be a tensor of any type on any device."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(values, torch.Tensor):
-        return np.asarray(values)
-    tensor = values.detach().cpu()
-    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float64):
-        tensor = tensor.float()  # numpy has no bfloat16 or float8, and float32 holds them exactly
-    return np.asarray(tensor.numpy())
-
-
 def is_feature_file(files: SlideFiles) -> bool:
     """False for the tables that lie among .csv features, such as DSMIL's lists of slides."""
     if files.features.lower().endswith(".csv"):
@@ -99,82 +64,9 @@ def is_feature_file(files: SlideFiles) -> bool:
     return True
 
 
-def _from_arrays(arrays: Mapping[str, Any]) -> SlideArrays:
-    key = next((key for key in _FEATURE_KEYS if key in arrays), None)
-    if key is None:
-        raise ValueError(f"it holds {', '.join(map(str, arrays)) or 'nothing'} but no 'features'")
-    coords, labels = (
-        _loaded(arrays[name]) if name in arrays else None for name in ("coords", "inst_labels")
-    )
-    return SlideArrays(_loaded(arrays[key]), coords, labels)
-
-
-def _loaded(stored: Any) -> NDArray[Any]:
-    """A small HDF5 file can declare an array of any size, so that is checked before it is read."""
-    if hasattr(stored, "maxshape") and stored.shape:
-        hollow = stored.nbytes > max(2**26, 1000 * stored.id.get_storage_size())
-        if hollow or max(stored.shape) > MAX_TILES or math.prod(stored.shape) > MAX_VALUES:
-            cause = (
-                "far more than the file holds" if hollow else f"the limit is {MAX_TILES:,} tiles"
-            )
-            raise Unusable(Flaw.TOO_LARGE, f"shape {stored.shape}, {cause}")
-    return as_array(stored)
-
-
 def _load_npy(path: Path) -> NDArray[Any]:
     """Mapping it first shows whether the file is as long as its header says."""
     return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
-
-
-def _read_h5(path: Path) -> SlideArrays:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        if "bags" in file:
-            return _read_pathforge(file["bags"])
-        slide = _from_arrays(file)
-        encoder = _text(file.attrs.get("extractor"))  # STAMP
-        if "features" in file:
-            encoder = encoder or _text(file["features"].attrs.get("encoder"))  # TRIDENT
-        slide = _with_tiling(replace(slide, encoder=encoder), file)
-        # milzoo's own files also tell apart two sets of local weights with one name.
-        weights = json.loads(file.attrs.get("milzoo", "{}")).get("settings", {}).get("weights")
-        local = {} if weights in (None, "published") else {"weights": weights}
-        return replace(slide, stated=slide.stated | local)
-
-
-def _read_pathforge(bags: Any) -> SlideArrays:
-    found = [(bag, name) for bag in bags.values() for name in bag.get("features", ())]
-    if len(found) != 1:
-        raise ValueError(f"it holds {len(found)} sets of features and must hold one")
-    bag, encoder = found[0]
-    named = re.search(r"(\d+)px_(\d+\.?\d*)mpp", bag.name)
-    stated = tiling(int(named[1]), mpp=float(named[2])) if named else {}
-    features, coords = _loaded(bag["features"][encoder]), _loaded(bag["coords"])[:, :2]
-    return SlideArrays(features, coords, encoder=encoder, stated=stated)
-
-
-def _with_tiling(slide: SlideArrays, file: Any) -> SlideArrays:
-    """Add the tile size, which each tool states in its own way."""
-    if "coords" not in file:
-        return slide
-    stated = {**file.attrs, **file["coords"].attrs}
-
-    def number(name: str) -> float:
-        with suppress(KeyError, ValueError, TypeError, IndexError):  # TRIDENT writes "None"
-            if 0 < (value := float(np.ravel(stated[name])[0])) < np.inf:
-                return value
-        return 0.0
-
-    if tile := number("patch_size_level0"):  # TRIDENT
-        overlap = number("overlap") / (number("patch_size") or tile)
-        made = tiling(number("patch_size"), number("target_magnification"))
-        return replace(slide, tile=tile, overlap=overlap, stated=slide.stated | made)
-    # CLAM's patch size is no statement of what the encoder saw: it is doubled for scans at 40x.
-    clam = number("patch_size") * number("downsample")
-    microns, pixels = number("tile_size_um") or number("tile_size"), number("tile_size_px")  # STAMP
-    made = tiling(pixels, mpp=microns / pixels) if pixels else {}
-    return replace(slide, tile=clam or microns or None, stated=slide.stated | made)
 
 
 def _with_coords(slide: SlideArrays, path: Path) -> SlideArrays:
@@ -183,7 +75,7 @@ def _with_coords(slide: SlideArrays, path: Path) -> SlideArrays:
         import h5py
 
         with h5py.File(path, "r") as file:
-            placed = _with_tiling(replace(slide, coords=_loaded(file["coords"])), file)
+            placed = with_tiling(replace(slide, coords=loaded(file["coords"])), file)
         shape = slide.features.shape[-2:-1]
         if slide.coords is None and placed.coords is not None and placed.coords.shape[:1] != shape:
             return replace(slide, misfit=f"{len(placed.coords):,} patches for {sum(shape):,} tiles")
@@ -213,7 +105,7 @@ def _read_torch(path: Path) -> SlideArrays:
     with torch.serialization.safe_globals(allowed + [type(np.dtype(code)) for code in "efdilq"]):
         content = torch.load(path, map_location="cpu", weights_only=True)
     if isinstance(content, Mapping):
-        return _from_arrays(content)
+        return from_arrays(content)
     if isinstance(content, list):  # eva: one tensor per tile
         return SlideArrays(np.vstack(list(map(as_array, content))) if content else np.empty(0))
     return SlideArrays(as_array(content))
@@ -224,7 +116,7 @@ def _read_numpy(path: Path) -> SlideArrays:
     if isinstance(content, np.ndarray):
         return SlideArrays(np.array(content))
     with content:
-        return _from_arrays(content)
+        return from_arrays(content)
 
 
 def _read_csv(path: Path) -> SlideArrays:
@@ -273,15 +165,9 @@ def _stated_by_folder(folder: Path) -> tuple[str | None, dict[str, str]]:
     return encoder, {}
 
 
-def _text(value: Any) -> str | None:
-    text = value.decode() if isinstance(value, bytes) else str(value)
-    # Notes are published, and an encoder may be named by the path of its weights.
-    return None if text in ("", "None") else Path(text).name if Path(text).is_absolute() else text
-
-
 _READERS = {
-    ".h5": _read_h5,
-    ".hdf5": _read_h5,
+    ".h5": read_h5,
+    ".hdf5": read_h5,
     ".pt": _read_torch,
     ".pth": _read_torch,
     ".npy": _read_numpy,

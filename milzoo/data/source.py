@@ -1,6 +1,6 @@
 """Where a cohort's files are and how to read them: the `[data]` table of a suite."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -83,6 +83,17 @@ class CohortSource(BaseModel):
             return tuple(_conditions(where))
         return (where,) if isinstance(where, str) else () if where is None else where
 
+    @field_validator("classes", "positive_class", "negative_class", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        """From Python, a class may be `True` or a NumPy number."""
+        if isinstance(value, set | frozenset):
+            raise ValueError("a set has no order, so give a list")
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, list | tuple):
+            return [cls._as_text(each) for each in value]
+        return str(value) if isinstance(value, bool) else value
+
     @property
     def by_slide(self) -> bool:
         """Whether the user asked for a split by slide."""
@@ -101,5 +112,7 @@ def _conditions(where: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
         if isinstance(values, Mapping):  # TOML takes a column such as `cases.site` for a table
             yield from _conditions(values, f"{prefix}{column}.")
         else:
-            listed = values if isinstance(values, list | tuple | set) else [values]
+            listed = (
+                [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
+            )
             yield f"{prefix}{column}={','.join(map(str, listed))}"

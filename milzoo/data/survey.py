@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.grid import measure_step
 from milzoo.data.made_with import encoder_key
-from milzoo.data.readers import SlideArrays
+from milzoo.data.slide_arrays import SlideArrays
 from milzoo.errors import counted
 
 _Value = TypeVar("_Value")
@@ -123,6 +123,7 @@ def compare_slides(
     key = _commonest(encoder_key(facts.encoder) for facts in sound if facts.encoder)
     usual = _commonest(f.encoder for f in sound if f.encoder and encoder_key(f.encoder) == key)
     power = _commonest(f.stated["magnification"] for f in sound if "magnification" in f.stated)
+    weights = _commonest(f.stated["weights"] for f in sound if "weights" in f.stated)
     stated = defaultdict(set)
     for slide, facts in surveys.items():
         if facts.flaw:
@@ -131,6 +132,8 @@ def compare_slides(
             flag(slide, Flaw.WIDTH, f"{facts.width}, not {width}")
         elif not encoder and facts.encoder and encoder_key(facts.encoder) != key:
             flag(slide, Flaw.ENCODER, f"{facts.encoder}, not {usual}")
+        elif not encoder and facts.stated.get("weights", weights) != weights:
+            flag(slide, Flaw.ENCODER, "other weights")
         elif facts.stated.get("magnification", power) != power:
             flag(slide, Flaw.MAGNIFICATION, f"{facts.stated['magnification']}, not {power}")
         else:

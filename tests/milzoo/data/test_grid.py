@@ -54,6 +54,7 @@ def test_scattered_points_need_a_pitch(load, slides):
     cohort = load()
     assert cohort.store.coords is None
     assert "lie on no grid" in cohort.notes[0]
+    assert "--pitch" in cohort.why_no_coords
     store, points = load(pitch=27).store, slides[0].pixels()
     assert store.pitch == 27
     np.testing.assert_allclose(store.coords[:11], points - points.min(0), rtol=1e-6)

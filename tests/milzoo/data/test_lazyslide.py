@@ -3,6 +3,7 @@ import pytest
 import shapely
 
 from milzoo.data.lazyslide import lazyslide_files, read_lazyslide
+from milzoo.data.load import load_slides
 
 zarr = pytest.importorskip("zarr")
 pyarrow = pytest.importorskip("pyarrow")
@@ -54,3 +55,14 @@ def test_a_missing_chunk_is_not_read_as_zeros(tmp_path):
     chunk.unlink()
     with pytest.raises(ValueError, match="features are missing"):
         read_lazyslide(store)
+
+
+def test_a_folder_of_stores_is_loaded_and_read_again_when_it_changes(tmp_path):
+    write_store(tmp_path / "f" / "a.zarr", ["uni", "virchow"])
+    for encoder, added in [("uni", 0), ("virchow", 1)]:
+        slides = load_slides(tmp_path / "f", tmp_path / "cache", encoder=encoder)
+        assert np.array_equal(slides.store.features, FEATURES + added)
+    assert (slides.ids, slides.placement("a").tile) == (("a",), 256)
+    zarr.open_array(tmp_path / "f/a.zarr/tables/virchow_tiles/X", mode="r+")[:] = 2 * FEATURES
+    slides = load_slides(tmp_path / "f", tmp_path / "cache", encoder="virchow")
+    assert np.array_equal(slides.store.features, 2 * FEATURES)

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -93,6 +96,17 @@ def test_arrays_without_ids_keep_their_order(slides, tmp_path):
     [
         ({"labels": [0, 1]}, "3 bags but labels for 2"),
         ({"labels": [0, 1, float("nan")]}, "no label: 2"),
+        ({"labels": None}, "Give either `labels`"),
+        ({"labels": 3}, "`labels` must be a list or an array"),
+        ({"labels": np.eye(3)}, "must hold single values"),
+        ({"bags": {"a": [[1.0]]}}, "`bags` must be a list"),
+        ({"bags": []}, "`bags` is empty"),
+        ({"bags": ["a", None, object()]}, "3 slides with features that are not"),
+        ({"pitch": "wide"}, "pitch='wide'"),
+        ({"pitch": -1}, "greater than 0"),
+        ({"classes": 2}, "`classes` must be a list"),
+        ({"task": "ranking"}, "task='ranking'"),
+        ({"times": [1, 2, 3]}, "Give either `labels`"),
         ({"ids": "aab"}, "repeat: a"),
         ({"bags": [[[1.0]], [[np.nan]], [[2.0]]]}, "NaN or infinite features: 1"),
         ({"tile_labels": [[0], [0.5], [1]]}, "tile labels that do not fit"),
@@ -112,7 +126,7 @@ def test_unlabelled_slides_come_at_the_models_pitch(slides, tmp_path):
     np.testing.assert_array_equal(found.store.coords, np.vstack([s.cells for s in slides]) * 10)
     placement = found.placement("s01")
     np.testing.assert_array_equal(placement.coords, slides[1].pixels(step=192))
-    assert placement[1:] == (512, 384, False)
+    assert placement[1:4] == (512, 384, False)
 
 
 def test_real_pan_cancer_cohort(load, real_data):
@@ -141,3 +155,10 @@ def test_real_clam_splits_share_patients(load, refusal, real_data):
     for split in cohort.splits:
         parts = [{cohort.patients[n] for n in p} for p in (split.train, split.val, split.test)]
         assert sum(map(len, parts)) == len(set().union(*parts))
+
+
+def test_a_long_list_of_slides_goes_into_a_file(refusal, slides, tmp_path):
+    message = refusal(features=formats.npz(tmp_path / "few", slides[:4]))
+    assert "8 slides with no feature file: s04, s05, s06, s07, s08 and 3 more" in message
+    listed = Path(re.search(r"listed in (.+)", message)[1]).read_text().splitlines()
+    assert listed == [f"no feature file: {slide.id}" for slide in slides[4:]]

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -136,3 +137,46 @@ def test_tile_labels_are_unknown_where_a_slide_has_none(load, slides, tmp_path):
         marks = {"inst_labels": slide.tile_labels} if slide.id != "s00" else {}
         formats.write_h5(tmp_path / "h5" / f"{slide.id}.h5", features=slide.features, **marks)
     np.testing.assert_array_equal(load(features=tmp_path / "h5").store.tile_labels, expected)
+
+
+def test_tools_state_the_same_tiling_in_the_same_words(load, refusal, slides, tmp_path):
+    attrs = {"extractor": "mahmood-uni_v1", "tile_size_um": 129.0, "tile_size_px": 256}
+    folders = [formats.stamp(tmp_path / "stamp", slides, 129.0, attrs)]
+    folders += [
+        formats.WRITERS[t](tmp_path / t, slides) for t in ("trident", "trident_pt", "pathforge")
+    ]
+    expected = {"encoder": "uni", "magnification": "20x", "tile size": "256 px"}
+    for folder in folders:
+        assert (
+            load(features=folder).made_with == load_slides(folder, tmp_path).made_with == expected
+        )
+    assert load(features=formats.clam(tmp_path / "clam", slides)).made_with == {}
+    formats.stamp(folders[0], slides[:1], 256.0, attrs | {"tile_size_um": 256.0})
+    assert "s00.h5: 10x, not 20x" in refusal(features=folders[0])
+
+
+def test_only_stamps_coordinates_are_known_not_to_be_pixels(slides, tmp_path):
+    for tool, in_pixels in [("stamp_oldest", False), ("trident", True)]:
+        found = load_slides(formats.WRITERS[tool](tmp_path / tool, slides), tmp_path)
+        assert found.placement("s00").in_pixels == in_pixels
+
+
+def test_patches_of_another_tiling_only_cost_the_coordinates(load, slides, tmp_path):
+    root = formats.clam(tmp_path / "clam", slides)
+    shutil.rmtree(root / "h5_files")
+    formats.write_h5(root / "patches" / "s03.h5", coords=np.zeros((99, 2)))
+    cohort = load(features=root / "pt_files")
+    assert (len(cohort.bags), cohort.store.coords) == (12, None)
+    assert "s03 (99 patches for 10 tiles)" in cohort.why_no_coords
+
+
+@pytest.mark.parametrize("shape", [(10**11, 8), (10**6, 1024)])
+def test_a_huge_array_is_refused_unread(load, refusal, slides, tmp_path, shape):
+    root = formats.npz(tmp_path / "f", slides[2:])
+    with h5py.File(root / "s00.h5", "w") as file:
+        file.create_dataset("features", shape, "f4", chunks=(100, 8))
+    with (root / "s01.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert f"s00.h5: shape {shape}" in refusal(features=root)
+    assert len(load(features=root, drop=True).bags) == 10

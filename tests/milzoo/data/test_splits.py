@@ -127,3 +127,20 @@ def test_an_external_cohort(load, refusal, slides, tmp_path):
     assert "patients in both train and test: p05" in message
     assert "s01 (as s07)" in message
     assert "lacks: Tumor" in message
+
+
+@pytest.mark.parametrize("name", ["{part}_{n}.csv", "fold_{n}/{part}.csv", "{n}-{part}-ids.txt"])
+def test_one_file_for_each_set(load, table, ids, tmp_path, name):
+    other = ([4, 5, 6, 7], [2, 3], [0, 1])
+    header = [] if name.endswith(".txt") else [["label", "slide_id"]]
+    for n, split in [(2, EXPECTED), (10, other)]:
+        for part, members in zip(["train", "valid", "test"], split, strict=True):
+            rows = [["x", ids[m]][not header :] for m in members]
+            table(*header, *rows, name="splits/" + name.format(part=part, n=n))
+    assert parts(load(splits=tmp_path / "splits")) == [EXPECTED, other]
+
+
+def test_a_split_may_use_any_of_a_patients_ids(load, table, with_columns):
+    labels = with_columns(mrn=[f"m{n // 2}" for n in range(12)])
+    splits = table(*clam_rows(["m0", "m1", "p02"], ["m3"], ["m4", "m5"]))
+    assert parts(load(labels=labels, splits=splits)) == [EXPECTED]
