@@ -1,6 +1,7 @@
 """TCGA: a prepared folder, slides as GDC delivers them, or DSMIL's features. See docs/slides.md."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import NonNegativeInt
@@ -10,9 +11,11 @@ from milzoo.data import columns
 from milzoo.data.cohort import Cohort
 from milzoo.data.folder import FeatureFolder
 from milzoo.data.ids import barcode, slide_id
+from milzoo.data.labels import read_table_of
 from milzoo.data.source import CohortSource, located
-from milzoo.data.table import read_table
+from milzoo.data.table import Table
 from milzoo.data.walk import find_files
+from milzoo.data.where import rows_where
 from milzoo.data.workspace import Workspace
 from milzoo.errors import InputError, MissingDataError, counted, some, unknown
 from milzoo.slides import collection
@@ -44,12 +47,12 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
     keys = {key: value for key, value in options if key in CohortSource.model_fields}
     source: CohortSource = located(prepared.Options(**keys), folder)
     settings, slides = located(options.prepare, folder), collection.by_id(find_slides(folder))
-    notes: list[str] = []
+    left_out: dict[str, list[str]] = {}
     if options.crop and not slides:
         raise MissingDataError(f"{folder} holds no slides, and this suite trains on their pixels.")
     if not source.labels.exists() and options.labels == Options().labels:
-        source, notes = _labelled(source, slides, options, folder, workspace)
-    elif source.labels.exists() and options.projects != PROJECTS:
+        source, left_out = _labelled(source, slides, options, folder, workspace)
+    elif source.labels.exists() and options.projects != PROJECTS and not source.classes:
         _check_projects(source, options.projects)
     if slides and source.labels.exists():
         wanted = _listed(source, slides)
@@ -58,10 +61,12 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
 
             source = source.model_copy(update={"bag": source.bag or "slide"})
             cohort = load_crops(wanted, slides, source, settings, options.crop, workspace)
-            return collection.noted(cohort, *notes)
+            return _counting(cohort, left_out)
         collection.provide_features(wanted, slides, source, settings, workspace)
     cohort = prepared.load(prepared.Options(**dict(source)), folder, workspace)
-    return collection.noted(cohort, *notes, collection.tiling_note(source.features, settings))
+    return collection.noted(
+        _counting(cohort, left_out), collection.tiling_note(source.features, settings)
+    )
 
 
 def _labelled(
@@ -70,8 +75,8 @@ def _labelled(
     options: Options,
     folder: Path,
     workspace: Workspace,
-) -> tuple[CohortSource, list[str]]:
-    """`source` with a label table made from the download's own files, and the notes on it."""
+) -> tuple[CohortSource, dict[str, list[str]]]:
+    """`source` with a label table made from the download's own files, and the slides left out."""
     files = dict(slides)
     if not options.crop and collection.feature_ids(source.features):
         files = {
@@ -96,20 +101,25 @@ def _labelled(
     if not kept:
         raise MissingDataError(f"{folder} holds no tumour slide of {some(options.projects)}.")
     left_out = {
-        "of normal tissue": len(codes) - len(tumours),
-        "of no known project": len(lost),
-        "of other projects": len(tumours) - len(lost) - len(chosen),
-        "of frozen tissue": len(chosen) - len(kept),
+        "normal tissue": [name for name, code in codes.items() if code.normal],
+        "no known project": lost,
+        "other projects": sorted(set(tumours).difference(lost, chosen)),
+        "frozen tissue": sorted(set(chosen).difference(kept)),
     }
     rows = [{"slide_id": name, "label": projects[name]} for name in sorted(kept)]
     table = collection.write_table(rows, workspace.cache, (folder.resolve(), options))
-    notes = [f"Left out {counted(n, 'slide')} {why}." for why, n in left_out.items() if n]
-    return source.model_copy(update={"labels": table}), notes
+    return source.model_copy(update={"labels": table}), left_out
+
+
+def _counting(cohort: Cohort, left_out: Mapping[str, list[str]]) -> Cohort:
+    reasons = dict(cohort.dropped) | {s: why for why, slides in left_out.items() for s in slides}
+    notes = [f"Left out {counted(len(s), 'slide')} of {why}." for why, s in left_out.items() if s]
+    return collection.noted(replace(cohort, dropped=tuple(sorted(reasons.items()))), *notes)
 
 
 def _check_projects(source: CohortSource, projects: Collection[str]) -> None:
     """A table of another cohort is told before days of embedding, not after."""
-    table = read_table(source.labels, columns.EVERY)
+    table = _chosen_rows(source, source.labels)
     column = table.find(source.label_column, columns.LABEL[:1])
     if column and (others := set(table[column]).intersection(PROJECTS).difference(projects)):
         raise InputError(
@@ -118,11 +128,17 @@ def _check_projects(source: CohortSource, projects: Collection[str]) -> None:
         )
 
 
+def _chosen_rows(source: CohortSource, path: Path) -> Table:
+    """`load_cohort` will say if a condition is wrong."""
+    table = read_table_of(source, path)
+    return table.take(sorted(rows_where(table, source.where, external=True)))
+
+
 def _listed(source: CohortSource, slides: Mapping[str, Path]) -> list[str]:
     """The slides that the cohort needs: all of them, if the labels are by patient."""
     names = []
     for path in filter(None, [source.slide_table or source.labels, source.test_labels]):
-        table = read_table(path, columns.EVERY)
+        table = _chosen_rows(source, path)
         column = table.find(source.slide_column, columns.SLIDE)
         names += list(map(slide_id, table[column]) if column else slides)
     return [

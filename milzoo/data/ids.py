@@ -14,6 +14,9 @@ _EXTENSION = re.compile(
     rf"\.({'|'.join(FEATURE_EXTENSIONS)}|{_SLIDE_EXTENSIONS}|png|jpe?g|bmp)$", re.IGNORECASE
 )
 _BARCODE = re.compile(r"(TCGA-(\w\w)-[A-Z\d]{4})(?![A-Z\d])(?:-(\d\d))?", re.IGNORECASE)
+# A `.0` from pandas, accents, and punctuation between letters
+_DECORATION = re.compile(r"(?<=\d)\.0$|[\u0300-\u036f]|(?<=[^\W\d_])[\W_]+(?=[^\W\d_])")
+_RUN = re.compile(r"\d+|[^\W\d_]+")
 _GAP = re.compile(r"\d \d")
 
 
@@ -38,9 +41,8 @@ def short_barcode(name: str) -> Barcode | None:
 
 def id_key(name: str) -> str:
     """What the spellings of one id have in common: `P-007`, `p7` and `P 7.0` give `p 7`."""
-    text = re.sub(r"(?<=\d)\.0$", "", unicodedata.normalize("NFKD", name).casefold())
-    text = re.sub(r"[\u0300-\u036f]", "", text)  # accents
-    runs = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[^\W\d_])[\W_]+(?=[^\W\d_])", "", text))
+    text = _DECORATION.sub("", unicodedata.normalize("NFKD", name).casefold())
+    runs = _RUN.findall(text)
     return " ".join(run.lstrip("0") or "0" for run in runs) or name
 
 

@@ -50,12 +50,10 @@ def read_label_table(
     source: CohortSource, folder: FeatureFolder, findings: Findings, external: bool = False
 ) -> LabelTable:
     """Read `source.labels`, or the `external` test table."""
-    named = [value for key, value in source if key.endswith("_column") and value]
-    named += where_columns(source.where)
     path = source.test_labels if external and source.test_labels else source.labels
-    table = read_table(path, _EXPECTED, named=named)
+    table = read_table_of(source, path)
     if joined := None if external else source.slide_table:
-        table, key = _join(table, read_table(joined, _EXPECTED, named=named), source, findings)
+        table, key = _join(table, read_table_of(source, joined), source, findings)
     else:
         key = _key_column(table, source, folder)
     people = _people(table, source)
@@ -106,6 +104,12 @@ def read_label_table(
         {slide: files[0] for slide, files in every.items() if len(files) == 1},
         spare,
     )
+
+
+def read_table_of(source: CohortSource, path: Path) -> Table:
+    """One of the source's tables. The columns that the user named show its header and sheet."""
+    named = [value for key, value in source if key.endswith("_column") and value]
+    return read_table(path, _EXPECTED, named=named + where_columns(source.where))
 
 
 def no_column(table: Table, role: str, flags: str = "") -> InputError:

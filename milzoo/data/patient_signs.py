@@ -75,7 +75,8 @@ def stem_groups_like_patients(labels: Mapping[str, Hashable]) -> dict[str, str] 
     if 3 <= len(set(groups.values())) < len(groups) and (spelt_out or _many_small(groups)):
         return named
     for stems in _stems(list(labels)):
-        groups = {slide: id_key(stem) for slide, stem in stems.items()}
+        keys = {stem: id_key(stem) for stem in set(stems.values())}
+        groups = {slide: keys[stem] for slide, stem in stems.items()}
         if not _many_small(groups) or _are_the_classes(groups, labels) or _is_property_stem(stems):
             continue
         # Within a patient the slides are numbered or named anew. Within a year they are not.

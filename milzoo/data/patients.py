@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TypeVar
 
+from milzoo.data.columns import words
 from milzoo.data.ids import barcode, id_keys
 from milzoo.data.table import column_key
 from milzoo.errors import counted, some
@@ -125,6 +126,11 @@ def _usable(table: PersonColumns, chosen: bool) -> dict[str, list[tuple[str, str
         pairs = [pair for pair in zip(table.slides, cells, strict=True) if pair[1] not in blank]
         if (chosen and not usable) or not _names_nobody(pairs):
             usable[name] = pairs
+    # Beside `patient_id`, `case_no` may count each patient's cases, and `donor` say living or dead.
+    for name in list(usable)[1:]:
+        vague = "case" in words(name) or (len(words(name)) == 1 and column_key(name) != "mrn")
+        if vague and _is_category([value for _, value in usable[name]]):
+            del usable[name]
     if chosen:
         return usable
     # Of the fullest columns, the one with the fewest values: the person's, and not the case's.
@@ -140,6 +146,12 @@ def _names_nobody(pairs: Sequence[tuple[str, str]]) -> bool:
         (code := barcode(slide)) and code.patient[-4:] == value.upper().zfill(4)
         for slide, value in pairs
     )
+
+
+def _is_category(cells: Sequence[str]) -> bool:
+    values = set(cells)
+    plain = all(len(value) == 1 or not re.search(r"\d", value) for value in values)
+    return plain and len(values) < min(5, len(cells) / 5)
 
 
 def _across(

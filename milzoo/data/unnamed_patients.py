@@ -17,6 +17,8 @@ def unnamed_patients(
     tables: Sequence[LabelTable], records: Sequence[SlideRecord], used: Collection[str | None]
 ) -> Iterator[str]:
     """An error for each sign of patients. `used` are the columns that have a role already."""
+    if all(barcode(record.patient or "") for record in records):
+        return
     by_id = {record.id: record for record in records}
     members = [
         [by_id[s] for s in dict.fromkeys(each.slides) if s in by_id and s not in each.unwanted]

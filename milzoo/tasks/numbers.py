@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from milzoo.errors import InputError
@@ -14,7 +15,7 @@ _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 
 def read_numbers(cells: Sequence[str], subject: str) -> list[float | NoLabel]:
     """The column as a whole tells which of `.` and `,` is its decimal mark."""
-    texts = [re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", c.replace("\u2212", "-")) for c in cells]
+    texts = list(map(_tidied, cells))
     numeric = [text for text in texts if re.search(r"\d", text) and not is_missing(text)]
     if all(text.endswith("%") for text in numeric):
         texts = [text.removesuffix("%").strip() for text in texts]
@@ -23,6 +24,13 @@ def read_numbers(cells: Sequence[str], subject: str) -> list[float | NoLabel]:
         NoLabel.MISSING if is_missing(cell) or cell.casefold() == "none" else _number(text, decimal)
         for cell, text in zip(cells, texts, strict=True)
     ]
+
+
+def _tidied(cell: str) -> str:
+    """Without spaces between thousands, and with `-5` for an accountant's `(5)` or `5-`."""
+    text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", text)
+    return re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text)
 
 
 def _number(text: str, decimal: str) -> float | NoLabel:

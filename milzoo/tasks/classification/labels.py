@@ -135,7 +135,8 @@ class ClassReader(LabelReader):
             yield f"Give the order of the grades {some(classes)} with --classes."
         else:
             for (usual, many), (rare, few) in combinations(counts.most_common(), 2):
-                if few <= min(max(3, many / 10), many / 2) and _is_typo(rare, usual):
+                close = few <= max(3, many / 10) and _is_typo(rare, usual)
+                if few <= many / 2 and (close or (few <= 3 and _has_a_remark(rare, usual))):
                     yield (
                         f"{subject} has '{rare}' for {counted(few, 'bag')}, which looks like a "
                         f"typing error for '{usual}' ({many:,}). Correct it or, if it is a class, "
@@ -176,6 +177,13 @@ def _is_typo(one: str, other: str) -> bool:
     at = next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))
     swapped = other[at : at + 2][::-1] + other[at + 2 :]
     return other[at + 1 :] in (one[at:], one[at + 1 :]) or one[at:] == swapped
+
+
+def _has_a_remark(rare: str, usual: str) -> bool:
+    """As in `LUAD (revised)`. But `non-tumour` is a class, and so is `HER2+`."""
+    if len(usual) < 3 or (_NEGATIVE.fullmatch(rare) and not _NEGATIVE.fullmatch(usual)):
+        return False
+    return bool(re.search(rf"(?<!\w){re.escape(usual)}(?![\w+-])", rare, re.IGNORECASE))
 
 
 def _spellings(names: Iterable[str]) -> list[list[str]]:

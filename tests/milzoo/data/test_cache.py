@@ -10,6 +10,7 @@ from filelock import FileLock
 from milzoo.data import cache
 from milzoo.data import load as loading
 from milzoo.data.load import load_slides
+from milzoo.data.source import CohortSource
 from milzoo.errors import InputError
 from tests import formats
 
@@ -106,3 +107,15 @@ def test_memory_does_not_grow_with_the_cohort(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 15 * bag.nbytes
+
+
+def test_a_study_checks_and_packs_each_file_once(slides, tmp_path, reads):
+    targets = {f"t{k}": ["" if n == k else n % 2 for n in range(12)] for k in range(10)}
+    source = {
+        "features": formats.npz(tmp_path / "features", slides),
+        "labels": formats.write_labels(tmp_path / "labels.csv", slides, **targets),
+    }
+    for target in [*targets, *targets]:
+        each = CohortSource(**source, label_column=target, skip_unlabelled=True)
+        assert len(loading.load_cohort(each, tmp_path / "cache", share=True).bags) == 11
+    assert sorted(reads) == sorted(2 * [slide.id for slide in slides])

@@ -66,6 +66,14 @@ def test_a_person_wins_over_the_accession_number(read, name):
     assert cohort.columns["patient"] == f"{name}', 'case_id"
 
 
+@pytest.mark.parametrize(
+    ("name", "values"), [("case_no", "123"), ("donor", ["living", "dead"]), ("case", "01")]
+)
+def test_a_category_under_a_persons_name_links_nobody(read, name, values):
+    cells = [values[n // 7 % len(values)] for n in range(N)]
+    assert groups(read({name: cells, "patient_id": [n % 20 for n in range(N)]})) == BY_TWENTY
+
+
 def test_links_run_through_other_slides_but_not_through_placeholders(read):
     columns = {
         "case_id": ["a", "a", "b", "c", "d", "1", "unknown", "e"],

@@ -26,7 +26,7 @@ def test_markers_of_a_missing_value():
         (["61,5", "1,234", "7"], [61.5, 1.234, 7]),
         (["1.234,5", "2.000", "1,2E+03"], [1234.5, 2000, 1200]),
         (["1,234.5", "2,000", "1,000,000"], [1234.5, 2000, 1e6]),
-        (["1 234", "1'234.5"], [1234, 1234.5]),
+        (["1 234", "1'234.5", "(2)", "3-", "\uff11\uff0e5"], [1234, 1234.5, -2, -3, 1.5]),
         (["1.234", "5.678", "9"], [1.234, 5.678, 9]),
         (["12%", "7.5 %", "NA"], [12, 7.5, NoLabel.MISSING]),
         (["1", ">90", "inf", "1e999", "1_0", "12%", "1.2.3"], [1, *[NoLabel.NOT_A_NUMBER] * 6]),
@@ -93,7 +93,7 @@ def classes(counts, **options):
     return reader.build(labels, [])[0].classes
 
 
-@pytest.mark.parametrize("typo", ["LAUD", "LUD", "LUADD", "LUAF", "LUAD?"])
+@pytest.mark.parametrize("typo", ["LAUD", "LUD", "LUADD", "LUAF", "LUAD?", "LUAD (revised)"])
 def test_a_rare_near_twin_is_asked_about(typo):
     counts = {"LUAD": 18, "LUSC": 20, typo: 2}
     with pytest.raises(InputError, match="typing error for 'LUAD'"):
@@ -110,6 +110,7 @@ def test_a_rare_near_twin_is_asked_about(typo):
         {"HER2-": 50, "HER2+": 3, "type A": 30, "type B": 2},
         {"typical": 30, "atypical": 20},
         {"+": 5, "-": 5},
+        {"tumour": 30, "non-tumour": 3},
         dict.fromkeys(range(32), 5),
         dict.fromkeys(range(6, 11), 2),
     ],
