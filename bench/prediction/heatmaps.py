@@ -70,7 +70,7 @@ class Heatmaps:
         with SlideImage(slide, in_bulk=True) as image:
             if (tiles.corners >= image.size).any():
                 raise InputError(f"The tiles of {name} lie outside {slide}. Is it another scan?")
-            thumbnail = image.overview(shrink := thumbnail_scale(image))
+            thumbnail = Image.fromarray(image.overview(shrink := thumbnail_scale(image)))
         outlines, title = _outlines(tiles), f"{name}: {self.prediction.captions[name]}"
         (to / f"{name}.prototypes.png").unlink(missing_ok=True)  # left by an earlier model
         colours = scale.to_rgba(self._scores(name))

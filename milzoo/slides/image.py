@@ -126,7 +126,7 @@ class SlideImage:
     def square(self, x: int, y: int, side: int, pixels: int) -> Pixels:
         return self.squares(np.array([[x, y]]), side, pixels)(0)
 
-    def overview(self, scale: int, threads: int = 1) -> Image.Image:
+    def overview(self, scale: int, threads: int = 1) -> Pixels:
         """The whole slide, `scale` times smaller. Read in blocks, as there may be no pyramid."""
         level = self.level_for(scale)
         width, height = (-(-length // scale) for length in self.size)
@@ -144,7 +144,7 @@ class SlideImage:
         with closing(prefetch(paste, range(len(places)), threads)) as blocks:
             for _, block in blocks:
                 block.result()
-        return Image.fromarray(whole)
+        return whole
 
     def level(self, level: int) -> Pixels:
         """(height, width, channels): a whole level as it is stored, for a mask of class numbers."""

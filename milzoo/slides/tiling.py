@@ -64,9 +64,11 @@ def find_tiles(image: SlideImage, settings: Preparation, threads: int = 1) -> Ti
 
     coarse, small = 2 ** round(math.log2(tissue.MICRONS / mpp)), thumbnail_scale(image)
     overview = image.overview(finer := min(coarse, small), threads)
-    mask = tissue.find_tissue(np.asarray(overview.reduce(coarse // finer)), settings.min_colour)
+    thumbnail = Image.fromarray(overview).reduce(small // finer)
+    if coarse > finer:
+        overview = np.asarray(Image.fromarray(overview).reduce(coarse // finer))
+    mask = tissue.find_tissue(overview, settings.min_colour)
     kept = coords[coverage(mask, coarse, coords, side) >= settings.min_tissue]
-    thumbnail = overview.reduce(small // finer)
     return Tiling(kept, side, step, mpp, mpp_from, magnification, thumbnail, small)
 
 
@@ -102,7 +104,9 @@ def coverage(
     mask: NDArray[np.bool_], scale: float, coords: Indices, side: float
 ) -> NDArray[np.float64]:
     """The share of each tile that `mask` covers, given its level-0 pixels per pixel."""
-    totals = np.pad(mask, (1, 0)).cumsum(0, dtype=np.int32).cumsum(1, dtype=np.int32)
+    totals = np.zeros((len(mask) + 1, mask.shape[1] + 1), np.int32)
+    for row, line in enumerate(mask):  # by rows, so that no second array of this size is needed
+        totals[row + 1, 1:] = totals[row, 1:] + line.cumsum(dtype=np.int32)
     start = np.rint(coords / scale).astype(np.int64)
     stop = np.maximum(np.rint((coords + side) / scale).astype(np.int64), start + 1)
     (left, top), (right, bottom) = (corner.clip(0, mask.shape[::-1]).T for corner in (start, stop))

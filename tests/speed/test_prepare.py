@@ -121,16 +121,22 @@ def pyramid(real_data, tmp_path_factory):
     return write_pyramid(tmp_path_factory.mktemp("pyramid") / "a.tif", real_data, 24_576)
 
 
+@pytest.fixture
+def every_core():
+    before = sorted(os.sched_getaffinity(0))
+    yield before
+    os.sched_setaffinity(0, before)
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 @pytest.mark.parametrize("magnification", [20, 10])
-def test_reading(benchmark, pyramid, tmp_path, monkeypatch, request, magnification, cores):
+def test_reading(benchmark, pyramid, tmp_path, monkeypatch, every_core, magnification, cores):
     """At 20x the tiles are those of level 0. At 10x, which the file lacks, they are halved.
 
     OpenSlide is given the tiles' places and a thread for each core. Only milzoo's time includes
     finding the tissue, normalising the pixels and writing the files.
     """
-    request.addfinalizer(lambda before=os.sched_getaffinity(0): os.sched_setaffinity(0, before))
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    os.sched_setaffinity(0, every_core[:cores])
     monkeypatch.setattr(Backbone, "forward", lambda _, images: images[:, :, 0, 0])
     weights, to = write_weights(tmp_path / "w.safetensors"), tmp_path / "features"
     settings = Preparation(encoder=ENCODER, weights=weights, magnification=magnification)
@@ -166,15 +172,16 @@ def test_memory(benchmark, python, real_data, tmp_path):
     """The peak of `prepare` with its defaults. To save time, ResNet18 runs on one batch in 100."""
     slide = write_pyramid(tmp_path / "a.tif", real_data, 100_000)
     program = (
-        "import resource, sys; from bench.cli import main;"
+        "import sys; from bench.cli import main;"
         "from milzoo.layers.backbone import Backbone; forward = Backbone.forward;"
         "import itertools; calls = itertools.count();"
         "Backbone.forward = lambda self, x: forward(self, x) if next(calls) % 100 == 0 "
         "else x.new_zeros(len(x), 512);"
-        "main(sys.argv[1:]); print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "main(sys.argv[1:]); print(open('/proc/self/status').read())"
     )
     command = ("-c", program, "prepare", "--slides", slide, "--to", tmp_path / "features")
-    gigabytes = int(benchmark.pedantic(python, command).split()[-1]) * 1024 / 1e9
+    status = benchmark.pedantic(python, command).split()
+    gigabytes = int(status[status.index("VmHWM:") + 1]) * 1024 / 1e9
     benchmark.extra_info["peak_gb"] = gigabytes
     print(f"\npeak {gigabytes:.2f} GB")
     assert (tmp_path / "features/a.h5").exists()

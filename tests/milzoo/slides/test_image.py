@@ -175,10 +175,10 @@ def test_an_ome_tiff_gives_its_resolution_and_its_pyramid(tmp_path, size, unit):
 
 
 def test_a_dicom_slide_is_one_slide_though_it_has_many_files(tmp_path, settings):
-    for shrink in (1, 2):
-        write_dicom(tmp_path / f"in/case-7/{shrink}.dcm", PIXELS, shrink=shrink)
+    for scale in (1, 2):
+        write_dicom(tmp_path / f"in/case-7/{scale}.dcm", PIXELS, shrink=scale)
         for name, series in [("a", "1.5"), ("b", "1.6")]:
-            write_dicom(tmp_path / f"in/mixed/{name}{shrink}.dcm", PIXELS, series, shrink=shrink)
+            write_dicom(tmp_path / f"in/mixed/{name}{scale}.dcm", PIXELS, series, shrink=scale)
     write_dicom(tmp_path / "in/single.dcm", PIXELS)
     slides = search_slides(tmp_path / "in").slides
     assert [slide.name for slide in slides] == ["case-7", "a1.dcm", "b1.dcm", "single.dcm"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from milzoo.errors import InputError
+from milzoo.slides import tissue
 from milzoo.slides.image import SlideImage
 from milzoo.slides.settings import Preparation
 from milzoo.slides.tiling import find_tiles, tile_slide
@@ -127,6 +128,15 @@ def test_the_error_for_a_faded_slide_names_a_setting_that_finds_it(tmp_path, wid
         tile_slide(image, tmp_path, Preparation(tile=128))
     found = tiles(path, tile=128, min_colour=7).coords.tolist()
     assert found == [[x, 0] for x in range(0, width, 256)]
+
+
+def test_bands_leave_no_seam_in_the_tissue(monkeypatch):
+    colours = np.array([STROMA, (243, 242, 244), NOT_TISSUE["green pen"]], np.uint8)
+    cells = np.random.default_rng(0).choice(3, (70, 200), p=[0.1, 0.8, 0.1])
+    pixels = colours[cells.repeat(3, 0).repeat(3, 1)]
+    whole = tissue.find_tissue(pixels, 14)
+    monkeypatch.setattr(tissue, "_BAND", 7)
+    assert np.array_equal(tissue.find_tissue(pixels, 14), whole)
 
 
 def test_real_slides(real_data):
