@@ -37,7 +37,9 @@ def write_report(board: Board, summary: pd.DataFrame) -> None:
     rows = {row: stored[row] for row in summary.pooler if row in stored}
     lacking = [row for row in summary.pooler if row in keys and row not in rows]
     names = list(OF_TASK[info.task.kind])
-    kept = KeptFigures.read(board, names, set(lacking)) if lacking else KeptFigures()
+    # Rows of earlier code are no longer tested, so their differences cannot be drawn again either.
+    keep = names * bool(lacking) + ["differences"] * any(info.rows[r].outdated for r in lacking)
+    kept = KeptFigures.read(board, keep, set(lacking)) if keep else KeptFigures()
     sweeps = {name: documents.read_sweep(board, name) for name in info.sweeps}
     page = render(
         "report.html",
@@ -54,7 +56,7 @@ def write_report(board: Board, summary: pd.DataFrame) -> None:
         encoders=tables.encoder_table(board),
         chosen=tables.chosen_table(board),
         trials=_trials_table(board),
-        figures=write_figures(board, summary, rows, set(names if lacking else [])),
+        figures=write_figures(board, summary, rows, set(keep)),
         model_figures=[name + PARTIAL * bool(lacking) for name in names],
         drawn_rows=list(rows),
         shown_rows=json.dumps(kept.rows if lacking else list(rows)),

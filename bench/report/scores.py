@@ -118,6 +118,7 @@ def score_against_cost(board: Board, summary: pd.DataFrame) -> Chart | None:
     for label, look in zip(labels, looks, strict=True):
         key.plot([], [], label=label, **look)
     key.set_axis_off()
+    key.set(box_aspect=0.01, anchor="N")  # Only the legend takes up room.
     placing = {"loc": "upper left", "bbox_to_anchor": (-0.12, 1), "handlelength": 0.5}
     add_legend(key, ncols=columns, columnspacing=0.8, fontsize=8, **placing)
     caption = "Means over the trials. Times compare only between poolers that ran on one machine."

@@ -28,9 +28,13 @@ def kaplan_meier(board: Board, rows: Mapping[str, RowFigures]) -> Chart | None:
     caption = (
         "Each patient counts once, with the risk from the first trial that tested them, and is "
         "high risk if that is above the median of that trial's test set. Ticks mark censoring, and "
-        "time is in the table's units. The p values are not corrected for the number of poolers, "
-        "and are too small where folds train on each other's test patients."
+        "time is in the table's units. The p values are not corrected for the number of poolers."
     )
+    if not board.info.design.fixed_test:
+        caption += (
+            " They are also too small, since each split trains on patients that others test: "
+            "judge a pooler by its C-index and interval."
+        )
     return Chart("kaplan-meier", "Kaplan-Meier curves of risk groups", caption, figure)
 
 

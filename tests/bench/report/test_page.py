@@ -12,6 +12,7 @@ import pytest
 
 import bench
 from bench.leaderboard.board import Board
+from bench.report.chart import pdf_mark
 from bench.report.figures import save_figure
 from bench.trials.records import Records
 from milzoo.errors import InputError
@@ -191,11 +192,14 @@ FIRST_RELEASE_COUNTS = """<details><summary>mean</summary><div class="scroll"><t
 
 
 def test_a_board_of_the_first_release_keeps_its_figures_until_it_can_draw_them(tmp_path):
-    board = make_board(tmp_path, ["mean", "max"], folds=1)
-    report(board)
-    before, record = pdfs_of(board), Records(board.run_folder).file("k0-0")
-    hidden = record.rename(tmp_path / "hidden")
-    (board.folder / "figure-data.json").unlink()
+    board = make_board(tmp_path, ["mean", "max"])
+    records, names = Records(board.run_folder).folder, ["roc", "learning", "differences"]
+    (board.folder / "figures").mkdir()
+    before = {name: f"An old PDF, marked {pdf_mark(name)}".encode() for name in names}
+    for name, content in before.items():
+        (board.folder / "figures" / f"{name}.pdf").write_bytes(content)
+    hidden = [record.rename(tmp_path / record.name) for record in records.glob("k0-*")]
+    board.info.rows["mean"].outdated = True
     (board.folder / "report.html").write_text(FIRST_RELEASE_ROC + FIRST_RELEASE_COUNTS)
     page = report(board)
     assert report(board) == page
@@ -204,9 +208,11 @@ def test_a_board_of_the_first_release_keeps_its_figures_until_it_can_draw_them(t
     assert "They show: mean." in page
     assert 'href="figures/learning.pdf"' in page
     assert names_in_roc(page, "roc-partial") == {"max"}
-    hidden.rename(record)
+    for record in hidden:
+        record.rename(records / record.name)
     assert names_in_roc(report(board)) == {"mean", "max"}
-    assert pdfs_of(board) == before
+    assert pdfs_of(board).keys() == {"scores", "cost", "roc", "confusion", "learning"}
+    assert pdfs_of(board)["roc"].startswith(b"%PDF")
 
 
 def test_stale_figures_go_and_the_users_files_stay(tmp_path):
