@@ -59,12 +59,13 @@ class Experiment:
             settings = settings.updated({"train.select": task.loss_name})
         elif settings.train.select not in task.metrics:
             raise InputError(f"train.select={settings.train.select} is no score of {task.kind}.")
-        native_bf16 = partial(executor.has_native_bf16, out / "runs", may_wait=may_embed)
+        device = executor.device_for(widest.store, settings)
+        native_bf16 = partial(executor.has_native_bf16, device, out / "runs", may_wait=may_embed)
         settings = hardware.resolve_precision(settings, widest.store, native_bf16)
         splits = make_splits(widest, settings)
         task = task.scored_on(widest.labels[np.unique(np.concatenate([s.test for s in splits]))])
         cohorts = {name: replace(cohort, task=task) for name, cohort in cohorts.items()}
-        return cls(suite, cohorts, settings, splits, executor.device, tune)
+        return cls(suite, cohorts, settings, splits, device, tune)
 
     @property
     def cohort(self) -> Cohort:

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 import milzoo
-from bench.executors import local
+from bench.executors import attempts
 from milzoo import registry
 
 
@@ -55,11 +55,11 @@ def own_registry(monkeypatch):
 @pytest.fixture
 def performed(monkeypatch):
     """The label of each trial that is really trained, in this process."""
-    labels, perform = [], local.perform_trial
+    labels, perform = [], attempts.run_trial
 
     def noting(trial, *arguments):
         labels.append(trial.entrant.label)
-        perform(trial, *arguments)
+        return perform(trial, *arguments)
 
-    monkeypatch.setattr(local, "perform_trial", noting)
+    monkeypatch.setattr(attempts, "run_trial", noting)
     return labels

@@ -69,7 +69,10 @@ def declare_device(parser: ArgumentParser) -> None:
 
 def declare_executor(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--workers", type=count, metavar="N", help="default: one per core; 0 uses this process"
+        "--workers",
+        type=count,
+        metavar="N",
+        help="trials at a time (default: as many as fit); 0 uses this process",
     )
     declare_device(parser)
     declare_slurm(parser)
@@ -168,6 +171,12 @@ def boards(arguments: Namespace) -> list[tuple[Suite, str | None]]:
 
 
 def executor(arguments: Namespace) -> Executor:
+    from bench.executors.workers import start_server
+
+    trains_here = arguments.executor == "local" and not getattr(arguments, "dry_run", False)
+    if trains_here and arguments.workers != 0:
+        start_server()  # First, so that it imports torch while this process does.
+
     from bench.executors.local import LocalExecutor
 
     return slurm(arguments) or LocalExecutor(arguments.workers, arguments.device)

@@ -1,166 +1,112 @@
-"""Running trials on this machine, in worker processes."""
+"""Running trials on this machine: a worker for each core, or one for each GPU."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections import Counter, deque
+import logging
+import math
 from collections.abc import Iterator, Sequence
-from concurrent import futures
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-import loky
 import torch
-from filelock import Timeout
 
-from bench.executors.workers import Worker
+from bench.executors import sizing
+from bench.executors.attempts import Setup, attempt
+from bench.executors.scheduler import Scheduler, Slot
+from bench.executors.workers import start_server
+from bench.protocol.settings import Settings
 from bench.training import hardware
-from bench.training.batches import MAX_TILES
-from bench.trials.running import perform_trial
+from bench.training.graphs import CudaRecorder
+from bench.training.lanes import Lane
 from bench.trials.trial import Trial
-from milzoo.data.store import CropStore
+from milzoo.data.store import FeatureStore
 from milzoo.hardware import has_native_bf16
 
-_WORKERS_PER_GPU = 4
-_TORCH_BYTES = 500 << 20
+log = logging.getLogger(__name__)
 
 
 class LocalExecutor:
-    """A worker per core, or `workers` of them. With 0, trials run in the calling process."""
+    """
+    Args:
+        workers: How many trials run at a time. By default as many as fit. With 0, they run in the
+            calling process, and no step is replayed.
+        device: `cpu`, `cuda` for every GPU, or `cuda:N`. `auto` takes the GPUs, unless a cohort's
+            bags are so small that the cores are faster.
+    """
 
     is_local = True
 
     def __init__(self, workers: int | None = None, device: str = "auto"):
-        self._count = workers
+        self._count, self._asked = workers, device
         self._devices = hardware.find_devices(device)
-        self._workers: list[Worker] = []
+        self._slots: list[Slot] = []
         self._users = 0
 
     @property
     def device(self) -> str:
-        return self._devices[0].type
+        return self._devices[0].type if self._asked == "auto" else self._asked
+
+    def device_for(self, store: FeatureStore, settings: Settings) -> str:
+        if self._asked != "auto" or self.device == "cpu":
+            return self._devices[0].type
+        if sizing.gpu_is_faster(store, settings, len(self._devices)):
+            log.info("Training on the GPU.")
+            return "cuda"
+        log.info("Training on the CPU, which is faster for bags this small. See --device.")
+        return "cpu"
 
     def __enter__(self) -> Self:
         """Workers live until the outermost `with` ends, so several runs can share them."""
+        if self._count != 0:
+            start_server()
         self._users += 1
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
         self._users -= 1
-        while self._workers and (kind is not None or not self._users):
-            self._workers.pop().stop()
+        while self._slots and (kind is not None or not self._users):
+            self._slots.pop().stop()
 
-    def has_native_bf16(self, runs: Path, may_wait: bool) -> bool:
-        return has_native_bf16(self.device)
+    def has_native_bf16(self, device: str, runs: Path, may_wait: bool) -> bool:
+        return has_native_bf16(device)
 
     def perform(self, trials: Sequence[Trial], folder: Path) -> Iterator[Trial]:
-        if self._count == 0:
-            for trial in trials:
-                perform_once(trial, self._devices[0], wait=True)
-                yield trial
-            return
-        count = min(self._count or default_workers(trials, self._devices), len(trials))
-        self._workers += [Worker() for _ in range(len(self._workers), count)]
-        devices = {
-            worker: self._devices[number % len(self._devices)]
-            for number, worker in enumerate(self._workers[:count])
-        }
-        idle, queue = list(devices), deque(trials)
-        running: dict[Future[bool], tuple[Worker, Trial]] = {}
-        postponed: set[Trial] = set()
-        deaths: Counter[Trial] = Counter()
-        while queue or running:
-            while queue and idle:
-                worker, trial = idle.pop(), queue.popleft()
-                again = trial in postponed
-                future = worker.submit(perform_once, trial, devices[worker], again)
-                running[future] = worker, trial
-            for future in futures.wait(running, return_when=FIRST_COMPLETED).done:
-                worker, trial = running.pop(future)
-                idle.append(worker)
-                try:
-                    done = future.result()
-                except BrokenExecutor as death:
-                    worker.stop()
-                    # Another process may have used up the memory, so the trial gets a second try.
-                    deaths[trial] += 1
-                    if done := deaths[trial] > 1:
-                        record_failure(trial, _cause(death))
-                if not done:
-                    postponed.add(trial)
-                    queue.append(trial)
-                    continue
-                if self.device == "cuda" and not trial.records.weights_file(trial.key).exists():
-                    worker.stop()  # After some CUDA errors, all later calls in a process fail too.
-                yield trial
+        for kind in dict.fromkeys(trial.device for trial in trials):
+            own = [trial for trial in trials if trial.device == kind]
+            devices = self._devices if kind == "cuda" else [torch.device("cpu")]
+            if self._count == 0:
+                lane = Lane(devices[0])
+                for trial in own:
+                    attempt(trial, lane, wait=True)
+                    yield trial
+                continue
+            setups = self.setups(own, devices)
+            for slot, setup in zip(self._slots, setups, strict=False):
+                slot.usual = setup
+            self._slots += map(Slot, setups[len(self._slots) :])
+            queue = _in_order_for_gpus(own, devices[0]) if kind == "cuda" else own
+            yield from Scheduler(self._slots[: len(setups)], queue).run()
+
+    def setups(self, trials: Sequence[Trial], devices: Sequence[torch.device]) -> list[Setup]:
+        """One for each worker."""
+        if devices[0].type == "cpu":
+            return [Setup(devices[0])] * min(self._count or sizing.cpu_workers(trials), len(trials))
+        asked = self._count and math.ceil(self._count / len(devices))
+        lanes = asked or sizing.gpu_lanes(trials, min(map(_memory, devices)))
+        setups = [Setup(device, lanes, sizing.room_for_bags, CudaRecorder) for device in devices]
+        return setups[: self._count]
 
 
-def perform_once(trial: Trial, device: torch.device, wait: bool) -> bool:
-    """Perform a trial unless it is done. If another command has it, wait or return `False`."""
-    try:
-        with _claim(trial, wait) as to_do:
-            if to_do:
-                perform_trial(trial, device)
-    except Timeout:
-        return False
-    except SystemExit as exit_:
-        record_failure(trial, f"its code called sys.exit({exit_.code!r})")
-    return True
+def _in_order_for_gpus(trials: Sequence[Trial], device: torch.device) -> Sequence[Trial]:
+    """Row by row, so that a lane's graphs serve many trials.
+
+    A cohort that does not fit goes split by split, so that one transfer serves several poolers.
+    """
+    store = trials[0].cohort.store
+    if store.sizes.sum() * store.features[0].nbytes > 0.6 * _memory(device):
+        return sorted(trials, key=lambda trial: (trial.data, trial.split.repeat, trial.split.fold))
+    return sorted(trials, key=lambda trial: (trial.data, trial.entrant.row))
 
 
-def record_failure(trial: Trial, cause: str) -> None:
-    """Record a failure that the trial could not, unless another command has finished it since."""
-    with _claim(trial, wait=True) as to_do:
-        if to_do:
-            trial.records.write(trial.failure(cause))
-
-
-def default_workers(trials: Sequence[Trial], devices: Sequence[torch.device]) -> int:
-    """As many as the cores and the memory that this process may use allow."""
-    cores = min(loky.cpu_count(), int(os.environ.get("SLURM_CPUS_ON_NODE") or loky.cpu_count()))
-    by_cores = cores // max(trial.settings.train.threads for trial in trials)
-    if devices[0].type == "cuda":
-        by_cores, need = min(by_cores, _WORKERS_PER_GPU * len(devices)), 3 << 30
-    elif isinstance(trials[0].cohort.store, CropStore):
-        need = 4 << 30  # Passes of crops have a fixed size, at which a ResNet34 peaks at 3.6 GB.
-    else:
-        need = _TORCH_BYTES + max(map(_working_memory, trials))
-    return max(1, min(int(by_cores), (hardware.memory_limit() - _TORCH_BYTES) // need))
-
-
-def _working_memory(trial: Trial) -> int:
-    """The bytes of the largest pass, for the built-in pooler that needs most per tile."""
-    store, settings = trial.cohort.store, trial.settings
-    width, largest = settings.model.width or store.width, int(store.sizes.max())
-
-    def tiles(bags: int, sample: int) -> int:
-        bag = min(largest, sample or largest)
-        return max(bag, min(bags * bag, MAX_TILES))
-
-    training = tiles(settings.train.batch_size, settings.train.tiles)
-    testing = tiles(len(trial.split.test), settings.eval.tiles)
-    return 4 * max(
-        training * (2 * store.width + 36 * width + 512), testing * (2 * store.width + 12 * width)
-    )
-
-
-@contextmanager
-def _claim(trial: Trial, wait: bool) -> Iterator[bool]:
-    """Hold a trial's lock, and say whether the trial is still to do."""
-    lock = trial.records.lock(trial.key)
-    with lock.acquire(blocking=wait):
-        yield trial.records.finished(trial.key, warn=False) is None
-        # The lock file can go now: whoever takes the lock next finds the finished record.
-        with suppress(OSError):
-            Path(lock.lock_file).unlink()
-
-
-def _cause(death: BrokenExecutor) -> str:
-    if "SIGKILL" in str(death):
-        return "its worker was killed twice, most likely for lack of memory"
-    code = re.search(r"\{(.+)\}", str(death))
-    detail = code[1] if code else str(death.__cause__ or death).strip('"\n').splitlines()[-1]
-    return f"its worker died twice: {detail}"
+def _memory(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)

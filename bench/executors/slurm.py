@@ -13,10 +13,13 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from bench.executors.attempts import record_failure
 from bench.executors.job_arrays import ArrayTask, JobArrays
-from bench.executors.local import LocalExecutor, record_failure
+from bench.executors.local import LocalExecutor
 from bench.protocol.hashing import digest
+from bench.protocol.settings import Settings
 from bench.trials.trial import Trial
+from milzoo.data.store import FeatureStore
 from milzoo.errors import InputError, counted
 from milzoo.files import write_file
 from milzoo.hardware import has_native_bf16
@@ -105,16 +108,19 @@ class SlurmExecutor:
         while self._visited and kind is None and not self._users:
             self._arrays(self._visited.pop()).forget_ended()
 
-    def has_native_bf16(self, runs: Path, may_wait: bool) -> bool:
+    def device_for(self, store: FeatureStore, settings: Settings) -> str:
+        return self.device
+
+    def has_native_bf16(self, device: str, runs: Path, may_wait: bool) -> bool:
         """Ask a node, once: a login node has no GPU, and often another CPU than the others."""
         file = runs / ".nodes" / f"{digest(self._nodes)}.bf16"
         if not file.exists():
             if not may_wait:
-                return self.device == "cuda" or has_native_bf16("cpu")
+                return device == "cuda" or has_native_bf16("cpu")
             log.info(
                 "Waiting for a node to say if it has bf16. Setting train.precision skips this."
             )
-            (answer,) = self._map(has_native_bf16, [self.device], file.with_suffix(""))
+            (answer,) = self._map(has_native_bf16, [device], file.with_suffix(""))
             write_file(file, str(answer))
         return file.read_text() == "True"
 

@@ -1,23 +1,26 @@
 """Worker processes. One that crashes harms no other, and none outlives its parent.
 
-This module imports no torch, so that a new worker watches its parent from its first moment.
+On Linux they are forked from a server that has imported torch. This module does not import it, so
+that a command can start that server first, and import torch beside it.
 """
 
-import atexit
-import gc
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
-import loky
 import psutil
 
+_FORKS = sys.platform == "linux"
 _ENVIRONMENT = {
     # Each trial sets its own number of threads.
     "OMP_NUM_THREADS": "1",
@@ -25,50 +28,57 @@ _ENVIRONMENT = {
     # By default glibc returns each large tensor to the system and faults it in again next step.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    # Loky would take that memory, and the mapped store, for a leak and restart the worker.
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
 }
 
 
+def start_server() -> None:
+    """Returns at once, while the server imports."""
+    if _FORKS:
+        with _as_workers_start():
+            forkserver.set_forkserver_preload(["bench.executors.preload"])
+            forkserver.ensure_running()
+
+
 class Worker:
-    """A pool of one process, so that a crash belongs to one trial and disturbs no other."""
+    """A process that runs `attempts.serve(connection, setup)`."""
 
-    def __init__(self) -> None:
-        self._pool: Any = None
+    def __init__(self, setup: bytes):
+        start_server()
+        context: Any = multiprocessing.get_context("forkserver" if _FORKS else "spawn")
+        self.connection, theirs = context.Pipe()
+        with _as_workers_start(), theirs:
+            arguments = theirs, os.getpid(), dict(os.environ), setup
+            self._process = context.Process(target=_main, args=arguments)
+            self._process.start()
 
-    def submit(self, function: Callable[..., bool], *arguments: Any) -> Future[bool]:
-        """Start a process if there is none, or if the last one has died."""
-        self._pool = self._pool or _start()
-        try:
-            future: Future[bool] = self._pool.submit(function, *arguments)
-        except BrokenExecutor:
-            self.stop()
-            return self.submit(function, *arguments)
-        return future
-
-    def stop(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            pool.shutdown(kill_workers=True)
+    def stop(self) -> int:
+        """Returns its exit code, which for a signal is the negative of its number."""
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+        return int(self._process.exitcode)
 
 
-def _start() -> Any:
-    return loky.ProcessPoolExecutor(
-        1, initializer=_serve, initargs=(os.getpid(),), env=_ENVIRONMENT
-    )
+@contextmanager
+def _as_workers_start() -> Iterator[None]:
+    """The workers' environment, and no main module: they would run the user's script again."""
+    main, before = sys.modules["__main__"], {name: os.environ.get(name) for name in _ENVIRONMENT}
+    sys.modules["__main__"] = ModuleType("__main__")
+    os.environ.update(_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
-@atexit.register
-def _wait_for_loky_threads() -> None:
-    """Loky frees semaphores in these daemon threads. If one is cut short, it warns of a leak."""
-    for thread in threading.enumerate():
-        if thread.name == "QueueFeederThread":
-            thread.join(timeout=2)
-
-
-def _serve(parent: int) -> None:
+def _main(connection: Connection, parent: int, environment: dict[str, str], setup: bytes) -> None:
     def watch() -> None:
-        # On Windows, os.getppid() does not change when the parent dies.
+        # os.getppid() will not do: it is the server's here, and on Windows it never changes.
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(parent)
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
@@ -79,7 +89,6 @@ def _serve(parent: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
-    gc.disable()
-    import_module("bench.executors.local")
-    gc.freeze()  # The garbage collector need not search the imports' million objects again.
-    gc.enable()
+    os.environ.clear()  # The server's may be older.
+    os.environ.update(environment)
+    import_module("bench.executors.attempts").serve(connection, setup)

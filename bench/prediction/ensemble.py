@@ -17,6 +17,7 @@ from bench.protocol.plugins import load_plugin
 from bench.training import hardware
 from bench.training.batches import Draw, Loader, draw
 from bench.training.inference import Inference, infer
+from bench.training.lanes import Lane
 from bench.trials.records import Records
 from bench.trials.weights import load_model
 from milzoo.data.load import Slides, load_slides
@@ -107,7 +108,7 @@ def predict(
     checks.check_features(slides, board, entrant, folder, encoder)
     checks.warn_of_training_slides(slides, board, trials)
 
-    loader, bags = Loader(slides.store, target), np.arange(len(slides.ids))
+    loader, bags = Loader(slides.store, Lane(target)), np.arange(len(slides.ids))
     passes, tiles = [], dict[str, pd.DataFrame]()
     with hardware.repeatable(target, torch.get_num_threads()):
         for each in draw(slides.store, bags, 0, np.random.default_rng(0), _PASS_TILES):

@@ -47,6 +47,7 @@ class TrainSettings(StrictModel):
     tiles: NonNegativeInt = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     threads: PositiveInt = 1
+    replay: bool = True
 
 
 class EvalSettings(StrictModel):
@@ -75,10 +76,9 @@ class Settings(StrictModel):
         return flatten(self.model_dump())
 
     def hashed(self) -> dict[str, Any]:
-        """What a fingerprint holds. A setting that format 1 lacked counts only once it is used."""
-        return self.model_dump(
-            exclude={"train": {"fraction"} if self.train.fraction == 1 else set()}
-        )
+        """Those that can change a score. One that format 1 lacked counts only once it is used."""
+        unused = {"fraction"} if self.train.fraction == 1 else set()
+        return self.model_dump(exclude={"train": {"replay", *unused}})
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         return validated(Settings, overlay(self.model_dump(), changes))

@@ -113,4 +113,4 @@ def _why_no_effect(
         return f"no bag has more than {largest:,} tiles"
     if key == "train.patience" and not any(0 < value < epochs - 1 for value in values):
         return f"none of the values can stop {epochs} epochs early"
-    return "it changes only the speed" if key == "train.threads" else None
+    return "it changes only the speed" if key in ("train.threads", "train.replay") else None

@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bench.training.lanes import Lane
+from bench.training.residency import Transfer, pinned, tile_arrays
 from milzoo.bags import Bags
 from milzoo.data.store import CropStore, FeatureStore
+from milzoo.prefetch import prefetch
 from milzoo.tasks.base import Indices
 
 MAX_TILES = 32_768
@@ -20,6 +22,8 @@ MAX_TILES = 32_768
 
 MAX_CROP_VALUES = 256 * 128 * 128 * 3
 """The same for crops of slides, in colour values, since each leaves megabytes of activations."""
+
+_READERS = 4
 
 
 @dataclass(frozen=True)
@@ -85,41 +89,62 @@ def draw(
 
 
 class Loader:
-    """Packs draws into `Bags` on a device.
+    """Packs draws into `Bags` on a lane's device.
 
     With `shuffle`, each bag's tiles swap places once and for all: the control for a spatial pooler.
     """
 
-    def __init__(
-        self, store: FeatureStore, device: torch.device, shuffle: np.random.Generator | None = None
-    ):
-        self.store = store
-        self.device = device
-        self._features = _wrap(store.features)
+    def __init__(self, store: FeatureStore, lane: Lane, shuffle: np.random.Generator | None = None):
+        self.store, self.device, self._resident = store, lane.device, lane.bags
         self._crops = store if isinstance(store, CropStore) else None
-        if device.type == "cuda" and not self._crops:
-            resident = _resident(store.folder, device)
-            self._features = self._features if resident is None else resident
+        with warnings.catch_warnings(action="ignore"):  # The array is read-only, and is only read.
+            self._features = torch.from_numpy(store.features)
+        self._offsets: dict[tuple[int, ...], Tensor] = {}
         self._shuffle = None if shuffle is None else int(shuffle.integers(2**63))
 
     def __call__(self, draws: Iterable[Draw]) -> Iterator[tuple[Draw, Bags]]:
-        if self._features.device.type == self.device.type and not self._crops:
-            yield from ((each, self._pack(each)) for each in draws)
+        if self._resident is None and not self._crops:
+            yield from ((each, self._bags(each, self._read(each))) for each in draws)
             return
-        # The next draw is read and copied while the device works on this one.
-        with ThreadPoolExecutor(1) as reader:
-            ahead = None
-            for each in draws:
-                ready, ahead = ahead, (each, reader.submit(self._pack, each))
-                if ready:
-                    yield ready[0], ready[1].result()
-            if ahead:
-                yield ahead[0], ahead[1].result()
+        # The next bags are read while the device works on these. Resident ones need no thread.
+        readers = 1 if self._crops else _READERS  # Crops have threads of their own.
+        planned = ((each, self._transfers(each)) for each in draws)
+        for plan in planned:
+            if not (plan[1] and all(transfer.is_read for transfer in plan[1])):
+                with closing(prefetch(self._stage, chain([plan], planned), readers)) as ahead:
+                    for (each, transfers), staged in ahead:
+                        yield each, self._bags(each, self._gather(each, transfers, staged.result()))
+                return
+            yield plan[0], self._bags(plan[0], self._gather(*plan, []))
 
     def send(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        if self.device.type == "cpu":
+            return torch.from_numpy(array)
+        return pinned(array, self.device).to(self.device, non_blocking=True)
 
-    def _pack(self, each: Draw) -> Bags:
+    def _transfers(self, each: Draw) -> list[Transfer]:
+        """One for each bag, or none if the draw's own rows are sent instead."""
+        if self._resident is None or self._crops:
+            return []
+        whole = self.store.sizes[each.bags] == list(map(len, each.rows))
+        found = [self._resident.get(self.store, *bag) for bag in zip(each.bags, whole, strict=True)]
+        return [transfer for transfer in found if transfer] if all(found) else []
+
+    def _stage(self, plan: tuple[Draw, list[Transfer]]) -> list[Tensor]:
+        each, transfers = plan
+        for transfer in transfers:
+            transfer.read()
+        if transfers:
+            return []
+        tensors = self._read(each)
+        return (
+            tensors
+            if self.device.type == "cpu"
+            else [pinned(t.numpy(), self.device) for t in tensors]
+        )
+
+    def _read(self, each: Draw) -> list[Tensor]:
+        """The draw's rows of the store's `tile_arrays`, on the CPU."""
         rows = np.concatenate(each.rows)
         first, last = int(rows[0]), int(rows[-1])
         if self._crops and each.shifts is not None:
@@ -127,40 +152,42 @@ class Loader:
         elif len(each.rows) == 1 and last - first + 1 == len(rows):
             features = self._features[first : last + 1]
         else:
-            index = torch.from_numpy(rows).to(self._features.device, non_blocking=True)
-            features = self._features.index_select(0, index)
-        if features.device.type != self.device.type:
-            features = features.pin_memory().to(self.device, non_blocking=True)
+            features = self._features.index_select(0, torch.from_numpy(rows))
         if self._shuffle is not None:
             rows = np.concatenate(list(map(self._shuffled, each.bags, each.rows)))
-        slides = self.store.slides
-        coords = None if self.store.coords is None else self.store.coords[rows]
-        if coords is not None and each.shifts is not None:
-            coords += each.shifts
-        return Bags(
-            features,
-            self.send(np.cumsum([0, *map(len, each.rows)])),
-            None if coords is None else self.send(coords),
-            self.store.pitch,
-            None if slides is None else self.send(slides[rows]),
-        )
+        places = [array[rows] for array in tile_arrays(self.store)[1:]]
+        if each.shifts is not None and self.store.coords is not None:
+            places[0] += each.shifts
+        return [features, *map(torch.from_numpy, places)]
+
+    def _gather(self, each: Draw, transfers: list[Transfer], staged: list[Tensor]) -> list[Tensor]:
+        """The same as `_read` gives, on the device."""
+        if not transfers:
+            return [tensor.to(self.device, non_blocking=True) for tensor in staged]
+        bags = []
+        for bag, rows, transfer in zip(each.bags, each.rows, transfers, strict=True):
+            features, *places = transfer.tensors()
+            start, sampled = self.store.offsets[bag], len(rows) < len(features)
+            if sampled:
+                features = features.index_select(0, self.send(rows - start))
+            if places and (sampled or self._shuffle is not None):
+                index = self.send(
+                    (rows if self._shuffle is None else self._shuffled(bag, rows)) - start
+                )
+                places = [tensor.index_select(0, index) for tensor in places]
+            bags.append([features, *places])
+        return bags[0] if len(bags) == 1 else list(map(torch.cat, zip(*bags, strict=True)))
+
+    def _bags(self, each: Draw, tensors: list[Tensor]) -> Bags:
+        sizes, rest = tuple(map(len, each.rows)), iter(tensors[1:])
+        coords = None if self.store.coords is None else next(rest)
+        if (offsets := self._offsets.get(sizes)) is None:
+            offsets = self.send(np.cumsum([0, *sizes]))
+            if len(sizes) == 1:
+                self._offsets[sizes] = offsets
+        return Bags(tensors[0], offsets, coords, self.store.pitch, next(rest, None), sizes)
 
     def _shuffled(self, bag: int, rows: Indices) -> Indices:
         start = self.store.offsets[bag]
         order = np.random.default_rng([self._shuffle or 0, bag]).permutation(self.store.sizes[bag])
         return np.asarray(start + order[rows - start])
-
-
-def _wrap(features: np.ndarray) -> Tensor:
-    """Torch warns of a read-only array. This one is only ever read."""
-    with warnings.catch_warnings(action="ignore"):
-        return torch.from_numpy(features)
-
-
-@lru_cache(maxsize=1)
-def _resident(folder: Path, device: torch.device) -> Tensor | None:
-    """The store's features on the GPU, for all of a worker's trials, if they leave room to work."""
-    features = FeatureStore(folder).features
-    free, total = torch.cuda.mem_get_info(device)
-    fits = features.nbytes < min(total / 8, free / 2)
-    return _wrap(features).to(device) if fits else None

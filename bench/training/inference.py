@@ -35,7 +35,10 @@ class Inference:
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16) if precision == "bf16" else nullcontext()
+    if precision != "bf16":
+        return nullcontext()
+    # A graph must not read weights that were rounded before it was captured.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=device.type == "cpu")
 
 
 @torch.no_grad()

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
 
@@ -15,13 +14,13 @@ from bench.protocol.settings import Settings
 from bench.training.batches import Draw, Loader, draw, epoch_order
 from bench.training.checkpoints import Checkpoint
 from bench.training.history import Epoch
-from bench.training.inference import Inference, autocast, infer
-from bench.training.optimiser import Optimiser
-from bench.training.step import step_losses
+from bench.training.inference import Inference, infer
+from bench.training.layouts import Layouts
+from bench.training.learner import Learner
+from milzoo.bags import Bags
 from milzoo.data.cohort import Cohort
-from milzoo.model import Model
-from milzoo.tasks import Task, as_loss
-from milzoo.tasks.base import Indices
+from milzoo.tasks import as_loss
+from milzoo.tasks.base import Floats, Indices
 
 VERSION = 1
 """Part of every trial's key. Raise it with any change to this loop that moves a trial's scores."""
@@ -49,55 +48,89 @@ def clock(device: torch.device) -> float:
     return time.process_time() if device.type == "cpu" else time.perf_counter()
 
 
-@dataclass(frozen=True)
 class Trainer:
-    """`task` is the cohort's, fitted to the training set."""
+    """The learner's task is the cohort's, fitted to the training set."""
 
-    model: Model
-    task: Task
-    cohort: Cohort
-    loader: Loader
-    settings: Settings
-    seed: int
+    def __init__(
+        self, learner: Learner, cohort: Cohort, loader: Loader, settings: Settings, seed: int
+    ):
+        self.learner, self.cohort, self.loader = learner, cohort, loader
+        self.settings, self.seed = settings, seed
+        self._layouts = Layouts(learner.model.pooler, cohort.store, learner.bag_by_bag)
+        self._pass_tiles = 1 if learner.bag_by_bag else 0
 
     def fit(self, train: Indices, val: Indices, checkpoint_file: Path | None) -> list[Epoch]:
         """Train, and leave the model with the weights of its best epoch on validation."""
-        settings = self.settings.train
-        self.model.embedder.fit_scale(*map(torch.from_numpy, self.cohort.store.moments(train)))
-        optimiser = Optimiser(self.model.parameters(), settings)
-        best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        model, task, select = self.learner.model, self.learner.task, self.settings.train.select
+        model.embedder.fit_scale(*map(torch.from_numpy, self.cohort.store.moments(train)))
+        best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        moments, labels = self.learner.optimiser.state(), self.cohort.labels[val]
         checkpoint = Checkpoint(
-            checkpoint_file,
-            lambda: {"model": self.model.state_dict(), "best": best, "step": optimiser.state()},
+            checkpoint_file, lambda: {"model": model.state_dict(), "best": best, "step": moments}
         )
         history = checkpoint.restore()
         while not self._finished(history):
             start = clock(self.loader.device)
-            train_loss = self._train_epoch(train, optimiser, len(history))
-            logits = self.evaluate(val).logits
+            losses = self.train_epoch(train, len(history))
+            logits, train_loss = self.logits(val), losses.item() / len(train)
             if not (math.isfinite(train_loss) and np.isfinite(logits).all()):
                 raise FloatingPointError(f"training diverged in epoch {len(history) + 1}")
-            labels = self.cohort.labels[val]
-            loss = score = self.task.mean_loss(logits, labels)
-            if settings.select != self.task.loss_name:
-                score = self.task.score(settings.select, labels, self.task.predict(logits))
+            loss = score = task.mean_loss(logits, labels)
+            if select != task.loss_name:
+                score = task.score(select, labels, task.predict(logits))
             seconds = clock(self.loader.device) - start
             history.append(
                 Epoch(train_loss=train_loss, val_loss=loss, val_score=score, seconds=seconds)
             )
             if self.best_epoch(history) == len(history):
-                for name, tensor in self.model.state_dict().items():
+                for name, tensor in model.state_dict().items():
                     best[name].copy_(tensor)
             if not self._finished(history):  # A resumed pooler must see `start_epoch` again.
                 checkpoint.save_if_due(history)
-        self.model.load_state_dict(best)
+        model.load_state_dict(best)
         return history
 
+    def train_epoch(self, bags: Indices, epoch: int) -> Tensor:
+        """One pass over `bags`. Returns the sum of their losses, without waiting for the device."""
+        learner, settings = self.learner, self.settings.train
+        # Seeding each epoch anew lets a checkpoint do without the state of any generator.
+        torch.manual_seed(RandomSource.POOLER.torch_seed(self.seed, epoch))
+        learner.start_epoch(epoch, RandomSource.EMBEDDER.torch_seed(self.seed, epoch))
+        random = RandomSource.SAMPLING.numpy(self.seed, epoch)
+        groups = learner.task.balance_groups(self.cohort.labels)
+        order = epoch_order(bags, groups, settings.balance, random)
+        labels = self.loader.send(learner.task.encode(self.cohort.labels[order]))
+
+        def draws() -> Iterator[Draw]:
+            for start in range(0, len(order), settings.batch_size):
+                batch = order[start : start + settings.batch_size]
+                yield from draw(self.cohort.store, batch, settings.tiles, random, self._pass_tiles)
+
+        losses, done = [], 0
+        for packed in self._passes(draws()):
+            start = done - done % settings.batch_size
+            batch_size = min(settings.batch_size, len(order) - start)
+            losses.append(learner.learn(packed, labels[done : done + len(packed)], batch_size))
+            done += len(packed)
+            if done == start + batch_size:
+                learner.update(batch_size)
+        return torch.stack(losses).sum()
+
+    def logits(self, bags: Indices) -> Floats:
+        """For validation, which needs nothing else."""
+        self.learner.start_evaluation()
+        passes = self._passes(self._evaluation_draws(bags, self._pass_tiles))
+        logits = torch.cat([self.learner.logits(packed) for packed in passes])
+        self.learner.lane.wait()
+        return logits.double().cpu().numpy()
+
     def evaluate(self, bags: Indices, tile_scores: bool = False) -> Inference:
-        random = RandomSource.EVALUATION.numpy(self.seed)
-        draws = draw(self.cohort.store, bags, self.settings.eval.tiles, random)
-        precision = self.settings.train.precision
-        return infer(self.model, self.task, self.loader, draws, precision, tile_scores)
+        model, task, precision = (
+            self.learner.model,
+            self.learner.task,
+            self.settings.train.precision,
+        )
+        return infer(model, task, self.loader, self._evaluation_draws(bags), precision, tile_scores)
 
     def best_epoch(self, history: list[Epoch]) -> int:
         """Counted from 1. The loss breaks ties, and then the earlier epoch wins."""
@@ -110,37 +143,11 @@ class Trainer:
         waited = len(history) - self.best_epoch(history) if history else 0
         return len(history) >= settings.epochs or 0 < settings.patience <= waited
 
-    def _train_epoch(self, bags: Indices, optimiser: Optimiser, epoch: int) -> float:
-        """One pass over `bags`. Returns the mean bag loss."""
-        model, device, settings = self.model.train(), self.loader.device, self.settings.train
-        # Seeding each epoch anew lets a checkpoint do without the state of any generator.
-        torch.manual_seed(RandomSource.POOLER.torch_seed(self.seed, epoch))
-        model.embedder.generator = torch.Generator(device)
-        model.embedder.generator.manual_seed(RandomSource.EMBEDDER.torch_seed(self.seed, epoch))
-        model.pooler.start_epoch(epoch)
-        random = RandomSource.SAMPLING.numpy(self.seed, epoch)
-        groups = self.task.balance_groups(self.cohort.labels)
-        order = epoch_order(bags, groups, settings.balance, random)
-        labels = self.loader.send(self.task.encode(self.cohort.labels[order]))
+    def _evaluation_draws(self, bags: Indices, pass_tiles: int = 0) -> Iterator[Draw]:
+        random = RandomSource.EVALUATION.numpy(self.seed)
+        return draw(self.cohort.store, bags, self.settings.eval.tiles, random, pass_tiles)
 
-        def draws() -> Iterator[Draw]:
-            for start in range(0, len(order), settings.batch_size):
-                batch = order[start : start + settings.batch_size]
-                yield from draw(self.cohort.store, batch, settings.tiles, random)
-
-        bag_losses: list[Tensor] = []
-        done = 0
-        for each, packed in self.loader(draws()):
-            start = done - done % settings.batch_size
-            batch_size = min(settings.batch_size, len(order) - start)
-            truth = labels[done : done + len(each.bags)]
-            with autocast(device, settings.precision):
-                bag_loss, loss = step_losses(model, self.task, packed, truth)
-            bag_losses.append(bag_loss.detach())
-            (loss if batch_size == 1 else loss / batch_size).backward()
-            done += len(each.bags)
-            if done == start + batch_size:
-                optimiser.step()
-                with torch.no_grad():
-                    model.pooler.after_step()
-        return torch.stack(bag_losses).sum().item() / len(order)
+    def _passes(self, draws: Iterable[Draw]) -> Iterator[Bags]:
+        for each, packed in self.loader(draws):
+            yield self._layouts.attached(each, packed)
+            self.learner.lane.stepped()

@@ -4,7 +4,9 @@ These call torch's functional optimisers. Its optimiser classes import the compi
 longer than a small trial, and their bookkeeping outweighs a small bag's arithmetic.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,12 +33,37 @@ class Optimiser:
             for name, tensor in zip(("first", "second", "step"), tensors, strict=True)
         }
 
-    @torch.no_grad()
+    def gather(self) -> frozenset[int]:
+        """Add the gradients to sums that keep their address, as a graph needs. Returns whose."""
+        found = {n: slot[0] for n, slot in enumerate(self._slots) if slot[0].grad is not None}
+        gradients: Any = [parameter.grad for parameter in found.values()]
+        torch._foreach_add_([self.sums[number] for number in found], gradients)
+        for parameter in found.values():
+            parameter.grad = None
+        return frozenset(found)
+
+    @cached_property
+    def sums(self) -> list[Tensor]:
+        return [torch.zeros_like(slot[0]) for slot in self._slots]
+
     def step(self) -> None:
         """Update the parameters that have a gradient, and clear it."""
         active = [slot for slot in self._slots if slot[0].grad is not None]
-        parameters, first, second, steps = map(list, zip(*active, strict=True))
-        gradients = [parameter.grad for parameter in parameters]
+        self._update(active, [slot[0].grad for slot in active])
+        for parameter, *_ in active:
+            parameter.grad = None
+
+    def step_on_sums(self, gathered: frozenset[int], bags: int) -> None:
+        """The same, with the mean of what `gather` has added up over so many bags."""
+        sums = [self.sums[number] for number in sorted(gathered)]
+        if bags > 1:
+            torch._foreach_div_(sums, bags)
+        self._update([self._slots[number] for number in sorted(gathered)], sums)
+        torch._foreach_zero_(sums)
+
+    @torch.no_grad()
+    def _update(self, slots: Sequence[tuple[Tensor, ...]], gradients: list[Any]) -> None:
+        parameters, first, second, steps = map(list, zip(*slots, strict=True))
         lr, decay = self.settings.lr, self.settings.weight_decay
         if self.settings.optimiser == "sgd":
             sgd(
@@ -59,8 +86,7 @@ class Optimiser:
                 beta2=0.999,
                 eps=1e-8,
                 amsgrad=False,
+                capturable=parameters[0].is_cuda,
                 maximize=False,
                 fused=True,
             )
-        for parameter in parameters:
-            parameter.grad = None

@@ -1,6 +1,6 @@
 """Training and testing a trial's model."""
 
-import traceback
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +12,18 @@ from bench.protocol.sources import is_importable, plugin_digest
 from bench.training import hardware
 from bench.training.batches import Loader
 from bench.training.inference import Inference
+from bench.training.lanes import Lane
+from bench.training.learner import Learner, can_replay
 from bench.training.loop import RandomSource, Trainer, clock
 from bench.trials.identity import pooler_identity, shared_identity
 from bench.trials.records import Record
 from bench.trials.tile_maps import tile_maps
 from bench.trials.trial import Trial
-from bench.trials.weights import dump_model
+from bench.trials.weights import dump_model, restore
 from milzoo.data.cohort import Cohort
 from milzoo.model import Model
 from milzoo.registry import is_built_in
+from milzoo.tasks import Task
 from milzoo.tasks.base import Indices
 from milzoo.tasks.classification.metrics import instance_auc
 
@@ -28,21 +31,9 @@ current_code: set[str] = set()
 """The identities that this process is known to have."""
 
 
-def perform_trial(trial: Trial, device: torch.device) -> None:
-    """Run the trial and write its record, whether it succeeds or fails."""
-    records = trial.records
-    try:
-        record, weights = run_trial(trial, device, records.checkpoint_file(trial.key))
-    except Exception as error:
-        records.write(trial.failure(f"{type(error).__name__}: {error}", traceback.format_exc()))
-    else:
-        records.write(record, weights)
-
-
-def run_trial(
-    trial: Trial, device: torch.device, checkpoint: Path | None = None
-) -> tuple[Record, bytes]:
+def run_trial(trial: Trial, lane: Lane, checkpoint: Path | None = None) -> tuple[Record, bytes]:
     """The record and the weights."""
+    device = lane.device
     cohort, split, entrant, store = trial.cohort, trial.split, trial.entrant, trial.cohort.store
     task = cohort.task.fit(cohort.labels[split.train])
     wants_maps = split.repeat == split.fold == 0 and store.coords is not None
@@ -52,16 +43,18 @@ def run_trial(
         model = build_model(entrant, trial.settings.model, store.width, task)
         _refuse_edited_code(trial, model)
         shuffle = RandomSource.SHUFFLED_COORDS.numpy(split.seed) if entrant.shuffle_coords else None
-        loader = Loader(store, device, shuffle)
-        trainer = Trainer(model.to(device), task, cohort, loader, trial.settings, split.seed)
+        learner = _learner(trial, model, task, lane)
+        trainer = Trainer(learner, cohort, Loader(store, lane, shuffle), trial.settings, split.seed)
         history = trainer.fit(split.train, split.val, checkpoint)
-        val = trainer.evaluate(split.val).logits
+        val = trainer.logits(split.val)
         start = clock(device)
         test = trainer.evaluate(split.test, wants_maps or judges_tiles)
         seconds = clock(device) - start
         if not np.isfinite(test.logits).all():
             raise FloatingPointError("the model gives NaN on a test bag")
-        weights = dump_model(model.cpu(), trial, task)
+        if learner.model is not model:
+            restore(model, learner.model.state_dict(), len(history))
+        weights = dump_model(model.cpu(), trial, task, len(history))
     val_labels, labels = cohort.labels[split.val], cohort.labels[split.test]
     predictions = task.predict(test.logits)
     record = trial.record(
@@ -80,6 +73,17 @@ def run_trial(
         maps=list(tile_maps(cohort, split.test, test)) if wants_maps else [],
     )
     return record, weights
+
+
+def _learner(trial: Trial, model: Model, task: Task, lane: Lane) -> Learner:
+    """One that replays its steps is kept for the row's next trial, with its graphs."""
+    settings = trial.settings.train
+    if not (lane.recorder and settings.replay and can_replay(model)):
+        return Learner(model, task, settings, lane)
+    key = repr([trial.code, trial.entrant.options, trial.settings, trial.data])
+    learner: Learner = lane.kept(key, lambda: Learner(deepcopy(model), task, settings, lane))
+    learner.restart(model, task)
+    return learner
 
 
 def _refuse_edited_code(trial: Trial, model: Model) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from bench.protocol.entrants import Entrant
 from bench.protocol.hashing import digest
@@ -10,6 +11,8 @@ from bench.protocol.splits import Split
 from bench.training import hardware, loop
 from bench.trials.records import Record, Records
 from milzoo.data.cohort import Cohort
+
+_NOT_IN_KEY: Any = {"split": True, "seed": True, "train": {"fraction", "replay"}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Trial:
             self.data,
             self.cohort.task.model_dump(exclude={"target"}),
             self.split.digest,
-            self.settings.model_dump(exclude={"split": True, "seed": True, "train": {"fraction"}}),
+            self.settings.model_dump(exclude=_NOT_IN_KEY),
             [pooler.name, pooler.options, pooler.shuffle_coords],
             self.code,
             self.device,

@@ -1,5 +1,6 @@
 """A trained model as a file, with all that it takes to rebuild it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import safetensors
 import torch
 from pydantic import BaseModel, model_validator
+from torch import Tensor
 
 from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
@@ -51,6 +53,7 @@ class Blueprint(BaseModel):
 
     Attributes:
         source: The hash of a plugin's files, if it has some.
+        epochs: How many were trained. A pooler's schedule may still act when it is evaluated.
     """
 
     pooler: str
@@ -61,6 +64,7 @@ class Blueprint(BaseModel):
     pitch: float | None
     task: AnyTask
     source: str = ""
+    epochs: int = 0
     example: Example | None = None
 
     @model_validator(mode="before")
@@ -69,7 +73,7 @@ class Blueprint(BaseModel):
         return {"task": {"kind": "classification", "classes": stored["classes"]}} | stored
 
 
-def dump_model(model: Model, trial: Trial, task: Task) -> bytes:
+def dump_model(model: Model, trial: Trial, task: Task, epochs: int) -> bytes:
     """`model` must be on the CPU."""
     entrant, store, example = trial.entrant, trial.cohort.store, None
     if not model.embedder.takes_pixels:
@@ -88,12 +92,20 @@ def dump_model(model: Model, trial: Trial, task: Task) -> bytes:
             "pitch": store.pitch,
             "task": task,
             "source": entrant.source if is_importable(entrant.cls) else "",
+            "epochs": epochs,
             "example": example,
         }
     )
     # One key, because safetensors writes several in no fixed order.
     header = f"{task.file_format} {blueprint.model_dump_json(fallback=lambda _: None)}"
     return serialise(model.state_dict(), {"milzoo": header})
+
+
+def restore(model: Model, weights: Mapping[str, Tensor], epochs: int) -> None:
+    """Make a new model what it would be after so many epochs that ended in these weights."""
+    for epoch in range(epochs):
+        model.pooler.start_epoch(epoch)
+    model.load_state_dict(weights)
 
 
 def load_model(path: Path) -> tuple[Model, Blueprint]:
@@ -117,11 +129,11 @@ def load_model(path: Path) -> tuple[Model, Blueprint]:
         raise InputError(edited)
     model = build_model(entrant, blueprint.model, blueprint.in_features, blueprint.task)
     try:
-        model.load_state_dict(weights)
+        restore(model, weights, blueprint.epochs)
     except RuntimeError as error:
         raise InputError(f"{edited} {error}") from None
     if example := blueprint.example:
         then, now = np.array(example.outputs), example.run(model, blueprint.in_features)
         if len(then) != len(now) or not np.allclose(now, then, 1e-3, 1e-3, equal_nan=True):
-            raise InputError(edited)
+            raise InputError(f"{edited} If it is unchanged, it keeps state outside its buffers.")
     return model.eval(), blueprint

@@ -12,8 +12,9 @@ from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
 from bench.training import hardware
 from bench.training.batches import Loader
+from bench.training.lanes import Lane
+from bench.training.learner import Learner
 from bench.training.loop import Trainer
-from bench.training.optimiser import Optimiser
 from milzoo.data.load import cohort_from_arrays
 from milzoo.layers.pixels import EOSIN, HAEMATOXYLIN
 
@@ -29,9 +30,9 @@ def ours(bags, labels, cache):
     model = build_model(Entrant.parse("attention"), settings.model, cohort.store.width, cohort.task)
     every = np.arange(len(bags))
     model.embedder.fit_scale(*map(torch.from_numpy, cohort.store.moments(every)))
-    trainer = Trainer(model, cohort.task, cohort, Loader(cohort.store, CPU), settings, seed=0)
-    optimiser = Optimiser(model.parameters(), settings.train)
-    return lambda: trainer._train_epoch(every, optimiser, 0)
+    learner = Learner(model, cohort.task, settings.train, lane := Lane(CPU))
+    trainer = Trainer(learner, cohort, Loader(cohort.store, lane), settings, seed=0)
+    return lambda: trainer.train_epoch(every, 0).item()
 
 
 def plain(bags, labels, cache):

@@ -19,8 +19,9 @@ from bench.protocol.models import build_model
 from bench.protocol.settings import Settings
 from bench.training.batches import Loader
 from bench.training.hardware import repeatable, resolve_precision
+from bench.training.lanes import Lane
+from bench.training.learner import Learner
 from bench.training.loop import Trainer
-from bench.training.optimiser import Optimiser
 from milzoo.data.load import cohort_from_arrays
 from milzoo.hardware import has_native_bf16
 from tests.speed.test_poolers import CPU
@@ -34,7 +35,7 @@ SLIDES = {
 
 
 class WithBf16(bench.LocalExecutor):
-    def has_native_bf16(self, runs, may_wait):
+    def has_native_bf16(self, device, runs, may_wait):
         return True
 
 
@@ -97,9 +98,10 @@ def test_the_smallest_steps_in_bf16(race, tmp_path, name, tiles, batch, width):
 
     def epochs(settings):
         model = build_model(Entrant.parse(name), settings.model, 1024, cohort.task)
-        trainer = Trainer(model, cohort.task, cohort, Loader(cohort.store, CPU), settings, seed=0)
-        optimiser, epoch = Optimiser(model.parameters(), settings.train), count()
-        return lambda: trainer._train_epoch(np.arange(len(bags)), optimiser, next(epoch))
+        learner = Learner(model, cohort.task, settings.train, lane := Lane(CPU))
+        trainer = Trainer(learner, cohort, Loader(cohort.store, lane), settings, seed=0)
+        epoch = count()
+        return lambda: trainer.train_epoch(np.arange(len(bags)), next(epoch))
 
     with repeatable(CPU, threads=1):
         race(epochs(auto), epochs(plain.updated({"train.precision": "fp32"})), rounds=8)

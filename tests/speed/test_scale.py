@@ -22,6 +22,7 @@ import bench
 import milzoo
 from bench.experiment import Experiment
 from bench.protocol.entrants import Entrant
+from bench.training.lanes import Lane
 from bench.trials.records import Records
 from bench.trials.running import run_trial
 from tests.cohorts import make_suite, run
@@ -102,7 +103,7 @@ def test_a_store_larger_than_the_memory_cap(measure, tmp_path, megabytes):
 
 
 def one_trial(trial):
-    record, _ = run_trial(trial, torch.device("cpu"))
+    record, _ = run_trial(trial, Lane(torch.device("cpu")))
     assert record.ok
 
 
@@ -149,7 +150,7 @@ def test_many_records(measure, tmp_path, records):
     cohort, random = experiment.cohort, np.random.default_rng(0)
     for entrant in map(Entrant.parse, POOLERS):
         real, weights = run_trial(
-            experiment.trial(entrant, experiment.splits[0], folder), torch.device("cpu")
+            experiment.trial(entrant, experiment.splits[0], folder), Lane(torch.device("cpu"))
         )
         for split in experiment.splits:
             labels = cohort.labels[split.test]

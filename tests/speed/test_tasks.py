@@ -11,8 +11,9 @@ from bench.protocol.models import build_model
 from bench.protocol.settings import Settings
 from bench.training.batches import Loader
 from bench.training.hardware import repeatable
+from bench.training.lanes import Lane
+from bench.training.learner import Learner
 from bench.training.loop import Trainer
-from bench.training.optimiser import Optimiser
 from milzoo.data.load import cohort_from_arrays
 
 CPU = torch.device("cpu")
@@ -31,9 +32,10 @@ def test_epoch(race, tmp_path, task, bags, tiles, width, batch):
         cohort = cohort_from_arrays(features, labels, tmp_path, **target)
         fitted = cohort.task.fit(cohort.labels)
         model = build_model(Entrant.parse("attention"), settings.model, width, fitted)
-        trainer = Trainer(model, fitted, cohort, Loader(cohort.store, CPU), settings, seed=0)
-        optimiser, epoch = Optimiser(model.parameters(), settings.train), count()
-        return lambda: trainer._train_epoch(every, optimiser, next(epoch))
+        learner = Learner(model, fitted, settings.train, lane := Lane(CPU))
+        trainer = Trainer(learner, cohort, Loader(cohort.store, lane), settings, seed=0)
+        epoch = count()
+        return lambda: trainer.train_epoch(every, next(epoch))
 
     times = random.exponential(size=bags)
     if task == "survival":

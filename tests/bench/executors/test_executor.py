@@ -1,41 +1,46 @@
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import loky
+import numpy as np
 import pytest
 import torch
 
-from bench.executors.local import LocalExecutor, default_workers, perform_once, record_failure
+import bench
+from bench.executors import sizing
+from bench.executors.attempts import attempt, record_failure
+from bench.executors.local import LocalExecutor
+from bench.protocol.settings import Settings
 from bench.training import hardware
+from bench.training.lanes import Lane
 from bench.trials.records import Records
-from tests.cohorts import make_trial
+from tests.cohorts import make_suite, make_trial
 
-CPU, GPU = torch.device("cpu"), torch.device("cuda")
+CPU = torch.device("cpu")
 GB = 1 << 30
 
 
 @pytest.mark.parametrize(
-    ("slurm", "memory", "settings", "devices", "workers"),
+    ("slurm", "memory", "settings", "workers"),
     [
-        (None, 500, {}, [CPU], 64),
-        ("6", 500, {}, [CPU], 6),
-        (None, 500, {"train.threads": 4}, [CPU], 16),
-        (None, 4, {}, [CPU], 7),
-        (None, 4, {"model.width": 16_000}, [CPU], 5),
-        (None, 0.5, {}, [CPU], 1),
-        (None, 500, {}, [GPU, GPU], 8),
-        (None, 8, {}, [GPU, GPU], 2),
+        (None, 500, {}, 64),
+        ("6", 500, {}, 6),
+        (None, 500, {"train.threads": 4}, 16),
+        (None, 4, {}, 7),
+        (None, 4, {"model.width": 16_000}, 5),
+        (None, 0.5, {}, 1),
     ],
 )
 def test_workers_fit_the_cores_and_the_memory_for_the_largest_trial(
-    tmp_path, monkeypatch, slurm, memory, settings, devices, workers
+    tmp_path, monkeypatch, slurm, memory, settings, workers
 ):
     monkeypatch.setattr(loky, "cpu_count", lambda: 64)
     monkeypatch.setattr(hardware, "memory_limit", lambda: int(memory * GB))
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", slurm or "")
     small = make_trial(tmp_path, "mean")
     large = replace(small, settings=small.settings.updated(settings))
-    assert default_workers([small, large], devices) == workers
+    assert sizing.cpu_workers([small, large]) == workers
 
 
 @pytest.mark.parametrize(
@@ -62,16 +67,16 @@ def test_the_memory_limit_is_the_container_s_or_the_job_s(
 def test_a_trial_that_another_command_holds_is_left_to_it(tmp_path, performed):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
     with records.lock(trial.key):
-        assert not perform_once(trial, CPU, wait=False)
+        assert attempt(trial, Lane(CPU), wait=False).status == "taken"
     assert not performed
     for _ in range(2):
-        assert perform_once(trial, CPU, wait=False)
+        assert attempt(trial, Lane(CPU), wait=False).status == "done"
     assert performed == ["mean"]
 
 
 def test_giving_up_does_not_replace_another_command_s_result(tmp_path):
     trial, records = make_trial(tmp_path, "mean"), Records(tmp_path / "runs" / "bags")
-    perform_once(trial, CPU, wait=True)
+    attempt(trial, Lane(CPU), wait=True)
     record_failure(trial, "its worker died")
     assert records.read(trial.key).ok
 
@@ -89,3 +94,32 @@ def test_a_trial_that_a_worker_cannot_load_is_recorded_with_the_cause(tmp_path):
     with LocalExecutor(1, "cpu") as executor:
         assert list(executor.perform([trial], tmp_path)) == [trial]
     assert "no-such-plugin.py" in records.read(trial.key).error
+
+
+@pytest.mark.parametrize(
+    ("cores", "tiles", "width", "asked", "device"),
+    [
+        (16, 44, 192, "auto", "cpu"),
+        (16, 44, 192, "cuda", "cuda"),
+        (16, 8000, 1024, "auto", "cuda"),
+        (16, 8000, 1024, "cpu", "cpu"),
+        (2, 200, 1024, "auto", "cuda"),
+        (64, 200, 1024, "auto", "cpu"),
+    ],
+)
+def test_auto_takes_a_gpu_unless_the_cores_are_faster(
+    tmp_path, monkeypatch, caplog, cores, tiles, width, asked, device
+):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(sizing, "cores", lambda: cores)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    store = SimpleNamespace(sizes=np.full(10, tiles), width=width)
+    assert LocalExecutor(device=asked).device_for(store, Settings()) == device
+    assert (f"on the {'GPU' if device == 'cuda' else 'CPU'}" in caplog.text) == (asked == "auto")
+
+
+@pytest.mark.usefixtures("no_report")
+def test_small_bags_run_on_the_cpu_of_a_machine_with_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    result = bench.run(make_suite(), ["mean"], out=tmp_path, executor=LocalExecutor(1))
+    assert [each["device"] for each in result.board.info.rows["mean"].environments] == ["cpu"]

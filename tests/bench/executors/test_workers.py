@@ -1,28 +1,21 @@
 import subprocess
 import sys
 
-SLOW_TO_TIDY = """
-import threading, time
-from multiprocessing.connection import Connection
-from loky.backend import resource_tracker
-from bench.executors.workers import Worker
+UNGUARDED_SCRIPT = """
+import os, sys
+import bench
+from tests.cohorts import make_suite
 
-def unregister(*arguments, real=resource_tracker.unregister):
-    time.sleep(0.2 * threading.current_thread().daemon)
-    real(*arguments)
-
-def close(self, real=Connection.close):
-    time.sleep(0.2 * (threading.current_thread().name == "QueueFeederThread"))
-    real(self)
-
-resource_tracker.unregister, Connection.close = unregister, close
-worker = Worker()
-print(worker.submit(bool, 1).result())
-worker.stop()
-time.sleep(0.3)
+print("the script runs")
+result = bench.run(make_suite(), ["mean"], out=sys.argv[1], executor=bench.LocalExecutor(2, "cpu"))
+print(result.failed, os.environ.get("MALLOC_TRIM_THRESHOLD_"))
 """
 
 
-def test_a_busy_machine_gets_no_warning_of_leaks_at_exit():
-    done = subprocess.run([sys.executable, "-c", SLOW_TO_TIDY], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("True\n", "")
+def test_workers_leave_the_users_script_and_its_environment_alone(tmp_path, pytestconfig):
+    script = tmp_path / "study.py"
+    script.write_text(
+        f"import sys; sys.path.append({str(pytestconfig.rootpath)!r}){UNGUARDED_SCRIPT}"
+    )
+    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("the script runs\n0 None\n", "")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.executors import local
+from bench.executors import attempts
 from milzoo import InputError
 from tests.cohorts import QUICK, make_bags, make_suite, run
 
@@ -73,15 +73,15 @@ def test_a_search_repeats_and_resumes_to_the_same_result(tmp_path, monkeypatch):
     assert set(expected.trials[expected.pruned]) == {1}
     assert not (expected.best & expected.pruned).any()
 
-    perform, budget = local.perform_trial, iter(range(15))
+    perform, budget = attempts.run_trial, iter(range(15))
 
     def dying(trial, *arguments):
         if next(budget, None) is None:
             raise KeyboardInterrupt
-        perform(trial, *arguments)
+        return perform(trial, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(local, "perform_trial", dying)
+        patch.setattr(attempts, "run_trial", dying)
         with pytest.raises(KeyboardInterrupt):
             sweep(tmp_path / "killed", "attention", SEARCH, trials=11)
     pd.testing.assert_frame_equal(

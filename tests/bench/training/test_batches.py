@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from bench.training import batches
+from bench.training.lanes import Lane
 from milzoo.data.store import FeatureStore, Tiles
 
 SIZES = [3, 20, 7]
@@ -17,7 +18,9 @@ def store(tmp_path):
 
 def load(store, bags, tiles=0, shuffle=None):
     draws = batches.draw(store, np.array(bags), tiles, np.random.default_rng(0))
-    return [packed for _, packed in batches.Loader(store, torch.device("cpu"), shuffle)(draws)]
+    return [
+        packed for _, packed in batches.Loader(store, Lane(torch.device("cpu")), shuffle)(draws)
+    ]
 
 
 def test_a_balanced_epoch_shows_each_class_equally_often():

@@ -5,6 +5,7 @@ import torch
 
 import milzoo
 from bench.training import checkpoints
+from bench.training.lanes import Lane
 from bench.training.loop import Trainer
 from bench.trials.running import run_trial
 from tests.cohorts import make_suite, make_trial
@@ -15,14 +16,14 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def epochs(monkeypatch):
     """The number of each epoch that is trained. A checkpoint follows every one."""
-    trained, train_epoch = [], Trainer._train_epoch
+    trained, train_epoch = [], Trainer.train_epoch
 
     def noting(trainer, bags, optimiser, epoch):
         trained.append(epoch)
         return train_epoch(trainer, bags, optimiser, epoch)
 
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(Trainer, "_train_epoch", noting)
+    monkeypatch.setattr(Trainer, "train_epoch", noting)
     return trained
 
 
@@ -38,11 +39,11 @@ def interrupt(trial, file, after):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
-            run_trial(trial, CPU, file)
+            run_trial(trial, Lane(CPU), file)
 
 
 def outcome(trial, file=None):
-    record, weights = run_trial(trial, CPU, file)
+    record, weights = run_trial(trial, Lane(CPU), file)
     timings = {"tiles_per_second": True, "history": {"__all__": {"seconds"}}}
     return record.model_dump_json(exclude=timings), weights
 
@@ -88,5 +89,5 @@ def test_no_room_for_a_checkpoint_does_not_stop_training(tmp_path, epochs, monke
 
 def test_a_short_trial_writes_no_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints.time, "monotonic", lambda: 0.0)
-    run_trial(make_trial(tmp_path, "mean"), CPU, tmp_path / "checkpoint")
+    run_trial(make_trial(tmp_path, "mean"), Lane(CPU), tmp_path / "checkpoint")
     assert not (tmp_path / "checkpoint").exists()

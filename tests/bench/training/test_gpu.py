@@ -8,6 +8,7 @@ import torch
 import bench
 import milzoo
 from bench.training import batches, checkpoints
+from bench.training.lanes import Lane
 from bench.trials.running import run_trial
 from milzoo import testing
 from tests.cohorts import make_suite, make_trial
@@ -42,7 +43,7 @@ def test_outputs_and_gradients_equal_the_cpus(spec):
 def test_a_trial_repeats_bit_for_bit(tmp_path, spec, precision):
     changes = {"train.precision": precision, "train.epochs": 2, "train.batch_size": 5}
     trial = make_trial(tmp_path, spec, make_suite(coords=True).updated(changes), "cuda")
-    (first, weights), (_, again) = run_trial(trial, GPU), run_trial(trial, GPU)
+    (first, weights), (_, again) = run_trial(trial, Lane(GPU)), run_trial(trial, Lane(GPU))
     assert weights == again
     assert first.environment["device"] == "cuda"
 
@@ -50,9 +51,9 @@ def test_a_trial_repeats_bit_for_bit(tmp_path, spec, precision):
 def test_prefetched_features_give_what_resident_ones_do(tmp_path, monkeypatch):
     trial = make_trial(tmp_path, "attention", device="cuda")
     assert batches._resident(trial.cohort.store.folder, GPU).is_cuda
-    _, resident = run_trial(trial, GPU)
+    _, resident = run_trial(trial, Lane(GPU))
     monkeypatch.setattr(batches, "_resident", lambda *_: None)
-    assert run_trial(trial, GPU)[1] == resident
+    assert run_trial(trial, Lane(GPU))[1] == resident
 
 
 def test_a_checkpoint_resumes_to_the_same_weights(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from torch import nn
 
 import bench
 from bench.training import batches, loop
+from bench.training.lanes import Lane
 from bench.trials.running import run_trial
 from milzoo.data.workspace import Workspace
 from tests.cohorts import QUICK, make_bags, make_suite, make_trial, run
@@ -18,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 def results(trial):
-    record, weights = run_trial(trial, CPU)
+    record, weights = run_trial(trial, Lane(CPU))
     return record, safetensors.torch.load(weights)
 
 
@@ -118,7 +119,7 @@ def test_every_pooler_sees_the_same_tiles_and_the_same_dropout(tmp_path):
                 seen.append((inputs[0].tolist(), module.generator.get_state().sum().item()))
 
         with nn.modules.module.register_module_forward_hook(note):
-            run_trial(trial, CPU)
+            run_trial(trial, Lane(CPU))
         return seen
 
     assert first_epoch("mean") == first_epoch("sparseconvmil") != []

@@ -12,6 +12,7 @@ import torch
 
 import bench
 import milzoo
+from bench.training.lanes import Lane
 from bench.trials import running
 from milzoo import InputError, errors, segment
 from milzoo.layers.dense import Dense
@@ -144,7 +145,7 @@ def test_a_worker_with_other_code_fails_the_trial(tmp_path, monkeypatch):
     monkeypatch.setattr(running, "current_code", set())
     edit(monkeypatch, "segment")
     with pytest.raises(RuntimeError, match="was edited"):
-        running.run_trial(trial, torch.device("cpu"))
+        running.run_trial(trial, Lane(torch.device("cpu")))
 
 
 def test_weights_do_not_go_into_edited_code(tmp_path, monkeypatch, plugin):

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import bench
 from bench.training.batches import Loader, draw
+from bench.training.lanes import Lane
 from milzoo.cohorts import prepared, tcga
 from milzoo.data.table import read_table
 from milzoo.embedders import create_embedder
@@ -163,7 +164,7 @@ def test_crops_show_the_place_that_their_coordinates_name(download, workspace):
 
     def sample(seed):
         draws = draw(store, np.array([3, 0]), 12, np.random.default_rng(seed))
-        ((_, bags),) = Loader(store, torch.device("cpu"))(draws)
+        ((_, bags),) = Loader(store, Lane(torch.device("cpu")))(draws)
         return bags
 
     bags = sample(0)
