@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -42,10 +43,11 @@ def follow(tmp_path, monkeypatch):
     rows = [("train", "val", "test"), *zip(*parts, strict=True)]
     formats.write_table(tmp_path / "splits/splits_0.csv", rows)
 
-    def follow(page, workers):
+    def follow(page, workers, more=()):
         quick = f"--workers {workers} --device cpu --set train.epochs=1 model.width=8".split()
+        quick += more
         for language, code in blocks(page):
-            if named := re.match(r"# (\w+\.py)\n", code):
+            if named := re.match(r"# (\w+\.(?:py|toml))\n", code):
                 Path(named[1]).write_text(code)
             elif language == "python":
                 exec(code, {})
@@ -68,6 +70,33 @@ def test_use_your_own_cohort(follow):
     assert len(pd.read_csv("predicted/predictions.csv")) == 8
     assert set(pd.read_csv("runs/external/predictions.csv").bag) == {f"s{n}" for n in range(48, 56)}
     assert "split by site" in Path("leaderboards/by-hospital/leaderboard.md").read_text()
+
+
+def test_a_whole_paper(follow):
+    slides, random = formats.make_slides(count=48), np.random.default_rng(0)
+    formats.clam(Path("uni"), slides)
+    formats.npz(Path("conch"), formats.make_slides(count=48, width=5))
+    patient = np.arange(48) // 2
+    sheet = {
+        "case_id": [f"p{number:02}" for number in patient],
+        "slide_id": [slide.id for slide in slides],
+        "type": np.array(["LUAD", "LUSC", "LUAD", "LUSC", "LUAD", "MESO"])[patient % 6],
+        "TP53": np.array(["WT", "MUT"])[patient % 2],
+        "KRAS": np.array(["WT", "MUT", "MUT", "WT", "WT", "[Not Available]"])[patient % 6],
+        "hypoxia": random.normal(size=24)[patient],
+        "OS.time": random.integers(1, 2000, 24)[patient],
+        "OS": (patient % 3 > 0).astype(int),
+    }
+    pd.DataFrame(sheet).to_excel("clinical.xlsx", index=False)
+    follow("paper.md", workers=0, more=["split.repeats=1", "split.folds=3"])
+    summary = pd.read_csv("leaderboards/paper/summary.csv").set_index(["pooler", "features"])
+    assert list(summary) == ["mutations-TP53", "mutations-KRAS", "prognosis", "mean_rank"]
+    board = pd.read_csv("leaderboards/prognosis/leaderboard.csv").set_index(["pooler", "features"])
+    row = ("clam", "conch")
+    assert summary.prognosis[row] == pytest.approx(board.c_index_mean[row])
+    assert r"\begin{tabular}" in Path("leaderboards/paper/summary.tex").read_text()
+    assert len(pd.read_csv("runs/genes-KRAS/left-out.csv")) == 8
+    assert list(pd.read_csv("risks/predictions.csv")) == ["slide", "risk"]
 
 
 def test_a_pooler_from_a_notebook_cell_runs_in_a_worker_and_can_be_redefined(tmp_path, monkeypatch):

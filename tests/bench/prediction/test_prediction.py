@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,3 +78,74 @@ def test_a_model_of_pixels_does_not_take_features(tmp_path):
     suite = bench.Suite.from_bags(patches, [0, 1] * 6).updated(QUICK | {"model.embedder": "nuclei"})
     with pytest.raises(InputError, match="trained on pixels"):
         bench.predict(run(tmp_path, suite=suite).folder, "mean", tmp_path)
+
+
+def test_corrected_labels_supersede_a_run_and_other_settings_do_not(tmp_path):
+    slides = formats.make_slides(count=24)
+    features, table = formats.npz(tmp_path / "features", slides), tmp_path / "sheet.csv"
+    formats.write_labels(table, slides)
+    text = table.read_text()
+
+    def run_on(labels, **settings):
+        table.write_text(labels)
+        suite = bench.Suite.from_files(features, table).updated(QUICK)
+        return run(tmp_path, suite=suite, settings=settings).folder
+
+    def predict(name):
+        return bench.predict(name, "mean", features, out=tmp_path).slides
+
+    old = run_on(text)
+    before = predict("sheet")
+    run_on(text, seed=1)
+    assert predict("sheet").equals(before)
+    new = run_on(text.replace("normal", "?").replace("tumour", "normal").replace("?", "tumour"))
+    with pytest.raises(InputError, match=f"Give --run {new.name}"):
+        predict("sheet")
+    assert predict(old).equals(before)
+    assert not predict(new.name).equals(before)
+    run_on(text)
+    assert predict("sheet").equals(before)
+
+
+def write_h5(folder, slides, encoder, magnification):
+    folder.mkdir()
+    for slide in slides:
+        with h5py.File(folder / f"{slide.id}.h5", "w") as file:
+            file["features"], file["coords"] = slide.features, slide.pixels()
+            file["features"].attrs["encoder"] = encoder
+            file["coords"].attrs["target_magnification"] = magnification
+    return folder
+
+
+def test_features_that_state_another_encoder_or_magnification_are_refused(tmp_path):
+    slides = formats.make_slides(count=24)
+    formats.write_labels(tmp_path / "labels.csv", slides)
+    features = write_h5(tmp_path / "own", slides, "uni_v1", 20)
+    suite = bench.Suite.from_files(features, tmp_path / "labels.csv").updated(QUICK)
+    folder = run(tmp_path, suite=suite).folder
+    renamed = write_h5(tmp_path / "renamed", slides, "UNI", 20)
+    with pytest.raises(InputError, match="encoder UNI, and the models were trained on uni_v1"):
+        bench.predict(folder, "mean", renamed)
+    told = bench.predict(folder, "mean", renamed, encoder="uni_v1")
+    assert told.slides.equals(bench.predict(folder, "mean", features).slides)
+    with pytest.raises(InputError, match="magnification 10"):
+        bench.predict(folder, "mean", write_h5(tmp_path / "coarse", slides, "uni_v1", 10))
+
+
+def test_training_slides_are_named_when_a_bag_is_a_patient(tmp_path, caplog):
+    slides = formats.make_slides(count=32)
+    formats.write_labels(tmp_path / "labels.csv", slides)
+    features = formats.npz(tmp_path / "features", slides)
+    suite = bench.Suite.from_files(features, tmp_path / "labels.csv", bag="patient")
+    bench.predict(run(tmp_path, suite=suite.updated(QUICK)).folder, "mean", features)
+    assert "The run trained on 32 slides" in caplog.text
+
+
+def test_nothing_of_an_earlier_prediction_stays_beside_a_new_one(tmp_path, trained):
+    def write(pooler):
+        bench.predict(trained[1].folder, pooler, tmp_path / "clam").write(tmp_path / "new")
+
+    write("flow-mil")
+    (tmp_path / "new/tiles/notes.csv").write_text("slide,remark\n")
+    write("sparseconvmil")
+    assert [path.name for path in (tmp_path / "new/tiles").iterdir()] == ["notes.csv"]
