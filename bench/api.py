@@ -14,14 +14,13 @@ from bench.executors.local import LocalExecutor
 from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries
 from bench.leaderboard.naming import check_name
-from bench.leaderboard.ranks import write_summary
 from bench.protocol import limits
 from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
 from bench.protocol.plugins import load_plugin
 from bench.protocol.sources import edited_files
 from bench.protocol.suite import Suite, members
-from bench.publish import Result
+from bench.publish import Result, publish_study
 from bench.study import BoardJob, boards_of, run_boards
 from bench.trials.trial import Trial
 from milzoo.errors import InputError, some
@@ -111,7 +110,7 @@ def run_study(
         ]
         done = run_boards(jobs, executor, Path(out) / "runs" / title)
     results, folder = dict(zip(boards, done, strict=True)), Path(out) / "leaderboards" / title
-    summary = write_summary(folder, {task: result.board for task, result in results.items()})
+    summary = publish_study(folder, {task: result.board for task, result in results.items()})
     return StudyResult(folder, summary, results)
 
 
@@ -229,7 +228,7 @@ def _entrants(
 ) -> list[Entrant]:
     added = [name for plugin in plugins for name in load_plugin(plugin)]
     specs = [poolers] if isinstance(poolers, str) else poolers or [*suite.file.poolers, *added]
-    pooler_class(suite.file.reference.partition(":")[0])
+    pooler_class(suite.file.reference.partition(" on ")[0].partition(":")[0])
     entrants = {entrant.label: entrant for entrant in map(Entrant.parse, specs)}
     for label, entrant in entrants.items():
         if edited := edited_files(entrant.cls):

@@ -23,6 +23,7 @@ from bench.training.replay import ReplayError
 from bench.training.residency import ResidentBags
 from bench.trials.running import run_trial
 from bench.trials.trial import Trial
+from milzoo.tracebacks import describe_error
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def _run(trial: Trial, lane: Lane, final: bool) -> Outcome:
     except SystemExit as exit_:
         record = trial.failure(f"its code called sys.exit({exit_.code!r})")
     except Exception as error:
-        record = trial.failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+        record = trial.failure(describe_error(error), traceback.format_exc())
         if not final and not isinstance(error, FloatingPointError):
             return Outcome("unsure", record.error.strip().partition("\n")[0])
     else:

@@ -13,6 +13,9 @@ from bench.protocol.splits import thinned
 from milzoo.data.cohort import Cohort
 from milzoo.errors import counted
 
+_MOST_NAMED = 200
+"""If more slides were left out, as by `--where`, only `runs/` lists them."""
+
 
 def describe(
     experiment: Experiment, name: str, asked: bool = False, plugins: Sequence[str] = ()
@@ -21,6 +24,8 @@ def describe(
     cohort, suite = experiment.cohort, experiment.suite
     encoders = {name: _features(each) for name, each in experiment.cohorts.items() if name}
     named = ["--name", name] if suite.arguments and (asked or suite.renamed) else []
+    reference = suite.file.reference
+    on = any(reference.endswith(row_name("", encoder)) for encoder in encoders)
     return BoardInfo(
         format=2 if encoders else cohort.task.file_format,
         name=name,
@@ -41,14 +46,14 @@ def describe(
             encoders=encoders,
             notes=[*_notes(experiment), *suite.file.notes],
             own_pitch=suite.file.data.get("pitch"),
-            dropped=dict(cohort.dropped),
+            dropped=dict(cohort.dropped) if len(cohort.dropped) <= _MOST_NAMED else {},
             problems=_problems(experiment),
         ),
         design=_design(experiment),
         settings=experiment.settings.flat(),
         tune=experiment.tune,
         metric=experiment.metric,
-        reference=row_name(suite.file.reference, next(iter(experiment.cohorts))),
+        reference=reference if on else row_name(reference, next(iter(experiment.cohorts))),
         arguments=[*suite.arguments, *named],
         plugins=list(plugins),
     )

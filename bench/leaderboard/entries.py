@@ -60,6 +60,7 @@ def enter(experiment: Experiment, info: BoardInfo, entries: Entries, folder: Pat
     board = Board(folder, info, pd.DataFrame(lines))
     if old:
         _keep(old, board, entries)
+        info.keep_choices(old.info, experiment.suite.changed)
     board.trials = tidy(board.trials)
     for entrant, row in entries.records.items():
         environments = list({str(r.environment): r.environment for r in row if r.ok}.values())

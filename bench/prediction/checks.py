@@ -14,6 +14,7 @@ from bench.protocol.entrants import Entrant
 from bench.trials.records import Records
 from milzoo.data.ids import barcode
 from milzoo.data.load import Slides
+from milzoo.data.made_with import encoder_key
 from milzoo.errors import InputError, counted, some, unknown
 from milzoo.options import parse_spec
 from milzoo.registry import list_poolers
@@ -83,9 +84,9 @@ def check_features(
             f"{trained.width}. Use the run's encoder ({trained.encoder or 'not stated'})."
         )
     names = {
-        name.casefold() for name in (trained.encoder, trained.made_with.get("encoder")) if name
+        encoder_key(name) for name in (trained.encoder, trained.made_with.get("encoder")) if name
     }
-    if slides.encoder and names and slides.encoder.casefold() not in names:
+    if slides.encoder and names and encoder_key(slides.encoder) not in names:
         same = "" if encoder else f" If that is the same one, add --encoder {trained.encoder}."
         raise InputError(
             f"The features in {folder} are from the encoder {slides.encoder}, and the models were "

@@ -7,6 +7,7 @@ from milzoo.errors import InputError
 from milzoo.model import Model
 from milzoo.pooler import Pooler
 from milzoo.tasks import Task
+from milzoo.tracebacks import describe_error
 
 
 def build_embedder(settings: ModelSettings, in_features: int, raw: bool = False) -> Embedder:
@@ -23,8 +24,7 @@ def build_pooler(entrant: Entrant, width: int, task: Task) -> Pooler:
     except InputError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"'{entrant.label}' cannot be built. {cause}") from error
+        raise InputError(f"'{entrant.label}' cannot be built. {describe_error(error)}") from error
     pooler.task = task.kind
     return pooler
 

@@ -60,6 +60,7 @@ class Suite:
         folder: Where the data is.
         arguments: What `python -m bench run` takes to make the same suite, if anything can.
         renamed: Whether `name` differs from the one that `arguments` would give.
+        changed: The keys that the user set on top of the suite's file.
         frames: The tables that were given as DataFrames, by their key in `[data]`.
     """
 
@@ -68,6 +69,7 @@ class Suite:
     folder: Path = Path()
     arguments: tuple[str, ...] = ()
     renamed: bool = False
+    changed: frozenset[str] = field(default=frozenset(), compare=False)
     in_memory: Callable[[Path], Cohort] | None = field(default=None, repr=False)
     frames: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -148,7 +150,8 @@ class Suite:
                     break
             text = format_value(str(value) if isinstance(value, Path) else value)
             arguments += ["--set", f"{key}={text}"]
-        return replace(self, file=file, arguments=tuple(arguments))
+        changed = self.changed.union(changes)
+        return replace(self, file=file, arguments=tuple(arguments), changed=changed)
 
     def targets(self) -> dict[str, Suite]:
         """A suite for each target, by its column, if the suite lists several. Else none.

@@ -14,6 +14,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from bench.experiment import Experiment
 from bench.leaderboard.board import Sweep
 from bench.leaderboard.summary import mean_and_std, metrics_in
+from bench.leaderboard.sweep_tables import gaps_to_the_top
 from bench.protocol.entrants import Entrant
 from bench.protocol.splits import Split
 from bench.search import spaces
@@ -22,6 +23,7 @@ from bench.search.candidates import (
     Candidate,
     Runner,
     brief,
+    current,
     new_study,
     save_studies,
     tell,
@@ -78,6 +80,7 @@ class Sweeper:
             code=self.experiment.code(self.entrant),
             parameters=list(self.parameters),
             search=bool(self.budget),
+            metric=self.experiment.metric,
             importance={name: importance[key] for name, key in keys.items() if key in importance},
         )
         return facts, self._table(_distinct(candidates), keys)
@@ -139,13 +142,17 @@ class Sweeper:
         diagnostics = sorted(
             {name for c in candidates for r in c.records for name in r.diagnostics}
         )
+        default = current(self.experiment, self.entrant, keys.values())
+        gaps = gaps_to_the_top(self.experiment, [c.records for c in candidates])
         return pd.DataFrame(
             {name: brief(candidate.values[key]) for name, key in keys.items()}
             | mean_and_std(frame, columns)
             | {f"diagnostic_{n}": frame[n].mean() for n in diagnostics if n in frame}
             | {"pruned": candidate.pruned, "best": candidate is best}
+            | {"default": all(brief(candidate.values[k]) == brief(v) for k, v in default.items())}
+            | {"p_to_top": p}
             | {"error": next((r.error for r in candidate.records if not r.ok), "")}
-            for candidate, frame in zip(candidates, frames, strict=True)
+            for candidate, frame, p in zip(candidates, frames, gaps, strict=True)
         )
 
 

@@ -1,6 +1,7 @@
 """Nested tuning: a search for each pooler inside each split, on its validation set alone."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import optuna
@@ -10,6 +11,7 @@ from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries
 from bench.protocol.entrants import Entrant
 from bench.protocol.splits import Split
+from milzoo.options import format_value
 from bench.search.candidates import (
     BATCH,
     RANGES,
@@ -21,6 +23,8 @@ from bench.search.candidates import (
     save_studies,
     tell,
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -36,6 +40,8 @@ def tune(runner: Runner, entrants: Sequence[Entrant], entries: Entries) -> None:
     """Enter, for each pooler and split, the best of `experiment.tune` candidates."""
     experiment = runner.experiment
     select, budget, task = experiment.settings.train.select, experiment.tune, experiment.cohort.task
+    for entrant in entrants:
+        log.info("%s", _describe(entrant, _space(experiment, entrant)))
     searches = [
         _Search(
             entrant,
@@ -71,3 +77,15 @@ def _space(experiment: Experiment, entrant: Entrant) -> dict[str, BaseDistributi
     own = entrant.cls.search_space(experiment.cohorts[entrant.features].store.pitch)
     space = RANGES | {option: CategoricalDistribution(values) for option, values in own.items()}
     return {key: values for key, values in space.items() if key not in entrant.written}
+
+
+def _describe(entrant: Entrant, space: Mapping[str, BaseDistribution]) -> str:
+    """Which settings and options are searched, and which keep their values."""
+    kept = entrant.options | entrant.written
+    left = [f"{key}={format_value(value)}" for key, value in kept.items() if key not in space]
+    text = f"Tuning {entrant.row} searches {', '.join(space) or 'nothing'}"
+    if left:
+        text += f", and leaves {', '.join(left)}"
+    if entrant.options.keys() - space.keys() - entrant.written.keys():
+        text += " (a pooler's search_space names the options to search)"
+    return text + "."

@@ -15,7 +15,7 @@ from bench.training.replay import Replayer, Step, plain_attributes
 from bench.training.step import step_losses
 from milzoo.bags import Bags
 from milzoo.model import Model
-from milzoo.registry import is_built_in
+from milzoo.registry import runs_outside_code
 from milzoo.tasks import Task
 
 
@@ -43,7 +43,7 @@ class Learner:
                     model,
                     lambda: [*model.parameters(), *model.buffers(), *tensors],
                     [lane.default_generator, model.embedder.generator],
-                    wary=not is_built_in(type(model.pooler)),
+                    wary=runs_outside_code(type(model.pooler)),
                 )
 
     @property

@@ -136,8 +136,9 @@ def plain_attributes(module: nn.Module) -> dict[str, Any]:
 
 def _frozen_state(model: nn.Module) -> Hashable:
     """All that a graph takes for granted: those attributes, and where each tensor lies."""
-    attributes = (tuple(plain_attributes(module).items()) for module in model.modules())
-    loose = [v for each in model.modules() for v in vars(each).values() if isinstance(v, Tensor)]
+    modules = [module for part in model.children() for module in part.modules()]
+    attributes = (tuple(plain_attributes(module).items()) for module in modules)
+    loose = [v for module in modules for v in vars(module).values() if isinstance(v, Tensor)]
     tensors = [*model.parameters(), *model.buffers(), *loose]
     return *attributes, *((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)
 

@@ -13,7 +13,7 @@ from milzoo import testing
 from milzoo.data.cohort import Cohort
 from milzoo.errors import InputError
 from milzoo.pooler import CohortShape, NeedsClassesError, Pooler
-from milzoo.registry import is_built_in
+from milzoo.registry import runs_outside_code
 
 
 class Admission:
@@ -64,10 +64,11 @@ class Admission:
         return self._shared[key]
 
     def _check_contract(self, entrant: Entrant, settings: Settings) -> None:
-        if is_built_in(entrant.cls):
+        if not runs_outside_code(entrant.cls):
             return
-        classes, coords = max(self._cohort.task.outputs, 2), self._cohort.store.coords is not None
-        case = testing.Case(entrant.spec, self._width(entrant, settings), classes, coords)
+        task, coords = self._cohort.task, self._cohort.store.coords is not None
+        width = self._width(entrant, settings)
+        case = testing.Case(entrant.spec, width, task.outputs, coords, task.kind)
         if failures := testing.failures(case):
             found = "".join(f"\n- {message}" for message in dict.fromkeys(failures.values()))
             raise InputError(f"'{entrant.label}' breaks the pooler contract:{found}")

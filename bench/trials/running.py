@@ -22,7 +22,7 @@ from bench.trials.trial import Trial
 from bench.trials.weights import dump_model, restore
 from milzoo.data.cohort import Cohort
 from milzoo.model import Model
-from milzoo.registry import is_built_in
+from milzoo.registry import runs_outside_code
 from milzoo.tasks import Task
 from milzoo.tasks.base import Indices
 from milzoo.tasks.classification.metrics import instance_auc
@@ -65,7 +65,7 @@ def run_trial(trial: Trial, lane: Lane, checkpoint: Path | None = None) -> tuple
         history=history,
         best_epoch=trainer.best_epoch(history),
         parameters=_count(model.pooler),
-        head_parameters=_count(model.head),
+        head_parameters=learner.model.head_parameters,
         tiles_per_second=test.tiles / seconds if seconds else None,
         bags=[cohort.bags[bag] for bag in split.test],
         labels=labels.tolist(),
@@ -91,7 +91,7 @@ def _refuse_edited_code(trial: Trial, model: Model) -> None:
     if trial.code in current_code:
         return
     entrant, (shared, _, own) = trial.entrant, trial.code.partition("-")
-    if is_built_in(entrant.cls):
+    if not runs_outside_code(entrant.cls):
         same = pooler_identity(entrant, model.embedder.out_features, trial.cohort) == own
     else:  # A plugin may compute in float32, which another machine rounds differently.
         same = not is_importable(entrant.cls) or (

@@ -147,7 +147,7 @@ def test_a_tiny_cohort_is_told_what_it_cannot_show(tmp_path):
     suite = bench.Suite.from_bags(bags, [0, 1] * 6 + [2]).updated(QUICK)
     result = run(tmp_path, ["mean", "max"], suite, settings={"split.folds": 13, "metric": "auc"})
     text = (result.folder / "leaderboard.md").read_text()
-    assert "No test part allows AUC" in text
+    assert "No test set allows AUC" in text
     assert "the test set lacks the class" in text
     assert re.search(r"A class is missing from \d+ training set", text)
 

@@ -123,8 +123,8 @@ def test_features_that_state_another_encoder_or_magnification_are_refused(tmp_pa
     features = write_h5(tmp_path / "own", slides, "uni_v1", 20)
     suite = bench.Suite.from_files(features, tmp_path / "labels.csv").updated(QUICK)
     folder = run(tmp_path, suite=suite).folder
-    renamed = write_h5(tmp_path / "renamed", slides, "UNI", 20)
-    with pytest.raises(InputError, match="encoder UNI, and the models were trained on uni_v1"):
+    renamed = write_h5(tmp_path / "renamed", slides, "our-vit", 20)
+    with pytest.raises(InputError, match="encoder our-vit, and the models were trained on uni_v1"):
         bench.predict(folder, "mean", renamed)
     told = bench.predict(folder, "mean", renamed, encoder="uni_v1")
     assert told.slides.equals(bench.predict(folder, "mean", features).slides)

@@ -111,13 +111,15 @@ def test_a_parameter_that_cannot_act_is_refused(tmp_path, performed, pooler, par
     assert performed == []
 
 
-def test_tuning_gives_equal_budgets_and_never_looks_at_test_labels(tmp_path, performed):
+def test_tuning_gives_equal_budgets_and_never_looks_at_test_labels(tmp_path, performed, caplog):
+    caplog.set_level("INFO")
     suites = [suite.updated({"train.lr": 1e-5}) for suite in flipped_test_labels()]
     one, other = (run(tmp_path, ["mean", "flow-mil:k=2"], suite, tune=6) for suite in suites)
     assert sum(label.startswith("mean") for label in performed) == len(performed) / 2 == 12
     chosen = one.trials.set_index("pooler").chosen.dropna()
     assert chosen.tolist() == other.trials.chosen.dropna().tolist()
     assert "h=" in chosen["flow-mil:k=2"]
+    assert "model.dropout, h, and leaves k=2, blocks=5" in caplog.text
     assert "k=" not in chosen["flow-mil:k=2"]
     records = (tmp_path / "runs/bags/records").glob("*.json")
     tried = [pd.read_json(path, typ="series").record for path in records]

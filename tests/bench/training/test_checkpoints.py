@@ -18,9 +18,9 @@ def epochs(monkeypatch):
     """The number of each epoch that is trained. A checkpoint follows every one."""
     trained, train_epoch = [], Trainer.train_epoch
 
-    def noting(trainer, bags, optimiser, epoch):
+    def noting(trainer, bags, epoch):
         trained.append(epoch)
-        return train_epoch(trainer, bags, optimiser, epoch)
+        return train_epoch(trainer, bags, epoch)
 
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(Trainer, "train_epoch", noting)
