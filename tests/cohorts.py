@@ -1,6 +1,7 @@
 """A small made-up cohort, and a way to run it in a fraction of a second."""
 
 import numpy as np
+import pytest
 
 import bench
 from bench.experiment import Experiment
@@ -43,3 +44,8 @@ def run(out, poolers=("mean",), suite=None, workers=0, **keywords):
 def make_trial(out, pooler, suite=None, device="cpu"):
     experiment = Experiment.prepare(suite or make_suite(), bench.LocalExecutor(0, device), out)
     return experiment.trial(Entrant.parse(pooler), experiment.splits[0], out / "runs" / "bags")
+
+
+def skip_without_extra(spec):
+    if library := Entrant.parse(spec).cls.library:
+        pytest.importorskip(library)

@@ -32,7 +32,10 @@ def real_data(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Leave out `report.html`, which takes longer to draw than small trials take to run."""
-    page = SimpleNamespace(write_report=lambda board, _: (board.folder / "report.html").touch())
+    page = SimpleNamespace(
+        write_report=lambda board, _: (board.folder / "report.html").touch(),
+        write_site=lambda index: (index.folder / "index.html").touch(),
+    )
     monkeypatch.setitem(sys.modules, "bench.report.page", page)
 
 

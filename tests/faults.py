@@ -109,7 +109,10 @@ def start(function, *arguments):
 def command(words):
     """`python -m bench`, without the report, in a session of its own."""
     os.setsid()
-    page = SimpleNamespace(write_report=lambda board, _: (board.folder / "report.html").touch())
+    page = SimpleNamespace(
+        write_report=lambda board, _: (board.folder / "report.html").touch(),
+        write_site=lambda index: (index.folder / "index.html").touch(),
+    )
     sys.modules["bench.report.page"] = page
     sys.exit(main(words))
 

@@ -103,7 +103,7 @@ class SlurmExecutor:
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
-        """Jobs outlive the command. Until it ends normally, its failed trials are not tried again."""
+        """Jobs outlive the command. Until it ends normally, failed trials are not retried."""
         self._users -= 1
         while self._visited and kind is None and not self._users:
             self._arrays(self._visited.pop()).forget_ended()

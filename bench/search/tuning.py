@@ -11,7 +11,6 @@ from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries
 from bench.protocol.entrants import Entrant
 from bench.protocol.splits import Split
-from milzoo.options import format_value
 from bench.search.candidates import (
     BATCH,
     RANGES,
@@ -23,6 +22,7 @@ from bench.search.candidates import (
     save_studies,
     tell,
 )
+from milzoo.options import format_value
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,6 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-
-ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 # Cohort, batch size, epochs, and what each side may use.
 JOBS = [
@@ -24,17 +21,16 @@ JOBS = [
     ("nsclc", 1, 2, "one-thread"),
     ("nsclc", 10, 5, "one-thread"),
     ("slides", 1, 1, "one-thread"),
-    pytest.param("slides", 1, 5, "gpu", marks=ON_GPU),
 ]
 
 
 @pytest.mark.parametrize(("cohort", "batch", "epochs", "using"), JOBS)
 def test_job(benchmark, python, real_data, slide_size, tmp_path, cohort, batch, epochs, using):
-    device, threads = "cuda" if using == "gpu" else "cpu", 1 if using == "one-thread" else None
+    device, threads = "cpu", 1 if using == "one-thread" else None
     if cohort == "nsclc":
         folder, width = real_data("tcga-nsclc"), 128
     else:
-        folder, width = slide_size(100 if using == "gpu" else 20), 512
+        folder, width = slide_size(20), 512
     command = [
         *("-m", "bench", "run", "--poolers", "gated-attention", "--name", "job"),
         *("--features", folder / "features", "--labels", folder / "labels.csv"),

@@ -8,7 +8,7 @@ from bench.training import checkpoints
 from bench.training.lanes import Lane
 from bench.training.loop import Trainer
 from bench.trials.running import run_trial
-from tests.cohorts import make_suite, make_trial
+from tests.cohorts import make_suite, make_trial, skip_without_extra
 
 CPU = torch.device("cpu")
 
@@ -58,6 +58,7 @@ def outcome(trial, file=None):
     ],
 )
 def test_a_resumed_trial_equals_an_undisturbed_one_bit_for_bit(tmp_path, epochs, pooler, settings):
+    skip_without_extra(pooler)
     suite = make_suite(24, coords=True).updated({"train.epochs": 4, **settings})
     trial, file = make_trial(tmp_path, pooler, suite), tmp_path / "checkpoint"
     for after in (1, 3):

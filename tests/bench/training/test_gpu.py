@@ -7,15 +7,19 @@ import torch
 
 import bench
 import milzoo
-from bench.training import batches, checkpoints
-from bench.training.lanes import Lane
+from bench.training import checkpoints
+from bench.training.batches import Loader, draw
+from bench.training.graphs import CudaRecorder
+from bench.training.lanes import Lane, Turns
+from bench.training.residency import ResidentBags
 from bench.trials.running import run_trial
 from milzoo import testing
-from tests.cohorts import make_suite, make_trial
+from tests.cohorts import make_suite, make_trial, skip_without_extra
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 GPU = torch.device("cuda", 0)
+REPLAYABLE = [n for n in milzoo.list_poolers() if milzoo.registry.pooler_class(n).replayable]
 POOLERS = [
     *milzoo.list_poolers(),
     "sparseconvmil:downsampling=400",
@@ -28,11 +32,13 @@ POOLERS = [
 
 @pytest.mark.parametrize("spec", POOLERS)
 def test_outputs_and_gradients_equal_the_cpus(spec):
+    skip_without_extra(spec)
     case, found = testing.Case(spec, num_classes=3), []
     for device in ("cpu", GPU):
         pooler, bags = case.pooler().double().to(device), case.bags(7, 30, 1).to(device)
         tiles = bags.features.double().requires_grad_()
-        embedding = pooler(bags.with_features(tiles)).embedding
+        pooled = pooler(bags.with_features(tiles))
+        embedding = pooled.embedding if pooled.logits is None else pooled.logits
         found.append([embedding, *torch.autograd.grad(embedding.sin().sum(), tiles)])
     torch.testing.assert_close(*found, check_device=False)
 
@@ -41,19 +47,41 @@ def test_outputs_and_gradients_equal_the_cpus(spec):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("spec", POOLERS)
 def test_a_trial_repeats_bit_for_bit(tmp_path, spec, precision):
+    skip_without_extra(spec)
     changes = {"train.precision": precision, "train.epochs": 2, "train.batch_size": 5}
-    trial = make_trial(tmp_path, spec, make_suite(coords=True).updated(changes), "cuda")
+    trial = make_trial(tmp_path, spec, make_suite(24, coords=True).updated(changes), "cuda")
     (first, weights), (_, again) = run_trial(trial, Lane(GPU)), run_trial(trial, Lane(GPU))
     assert weights == again
     assert first.environment["device"] == "cuda"
 
 
-def test_prefetched_features_give_what_resident_ones_do(tmp_path, monkeypatch):
-    trial = make_trial(tmp_path, "attention", device="cuda")
-    assert batches._resident(trial.cohort.store.folder, GPU).is_cuda
-    _, resident = run_trial(trial, Lane(GPU))
-    monkeypatch.setattr(batches, "_resident", lambda *_: None)
-    assert run_trial(trial, Lane(GPU))[1] == resident
+def replaying(room=10**9):
+    return Lane(GPU, Turns(), ResidentBags(GPU, room), CudaRecorder)
+
+
+def run_in(lane, trial, checkpoint=None):
+    try:
+        with lane.turn():
+            return run_trial(trial, lane, checkpoint)
+    finally:
+        torch.cuda.synchronize()
+        torch.cuda.set_stream(torch.cuda.default_stream())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", REPLAYABLE)
+def test_a_replayed_trial_equals_a_called_one(tmp_path, name, precision):
+    changes = {"train.precision": precision, "train.epochs": 2, "train.batch_size": 5}
+    trial = make_trial(tmp_path, name, make_suite(24, coords=True).updated(changes), "cuda")
+    assert run_in(replaying(), trial)[1] == run_trial(trial, Lane(GPU))[1]
+
+
+@pytest.mark.parametrize("room", [0, 4000])
+@pytest.mark.parametrize("tiles", [0, 4])
+def test_streamed_features_give_what_resident_ones_do(tmp_path, room, tiles):
+    suite = make_suite(coords=True).updated({"train.tiles": tiles})
+    trial = make_trial(tmp_path, "graph-cnn", suite, "cuda")
+    assert run_in(replaying(room), trial)[1] == run_in(replaying(), trial)[1]
 
 
 def test_a_checkpoint_resumes_to_the_same_weights(tmp_path, monkeypatch):
@@ -62,20 +90,38 @@ def test_a_checkpoint_resumes_to_the_same_weights(tmp_path, monkeypatch):
         make_trial(tmp_path, "flow-mil", make_suite().updated({"train.epochs": epochs}), "cuda")
         for epochs in (2, 4)
     )
-    earlier, _ = short.run(GPU, tmp_path / "checkpoint")
-    resumed, weights = full.run(GPU, tmp_path / "checkpoint")
+    earlier, _ = run_in(replaying(), short, tmp_path / "checkpoint")
+    resumed, weights = run_in(replaying(), full, tmp_path / "checkpoint")
     assert resumed.history[0] == earlier.history[0]
-    assert weights == full.run(GPU)[1]
+    assert weights == run_trial(full, Lane(GPU))[1]
 
 
-@pytest.mark.usefixtures("no_report")
-def test_workers_that_share_a_gpu_change_no_score(tmp_path):
+@pytest.mark.usefixtures("no_report", "own_registry")
+def test_lanes_change_no_score_and_a_step_that_waits_is_called(tmp_path, caplog):
+    @milzoo.register_pooler("waits", replayable=True)
+    def waits(tiles):
+        return tiles.mean(0) * (1 + (tiles.sum().item() > 0))
+
+    poolers = ["waits", "attention", "transmil", "flow-mil:norm=batch"]
     alone, shared = (
         bench.run(
-            make_suite(), ["attention"], out=tmp_path / str(n), executor=bench.LocalExecutor(n)
+            make_suite(), poolers, out=tmp_path / str(n), executor=bench.LocalExecutor(n, "cuda")
         )
         for n in (0, 3)
     )
-    assert {e["device"] for e in shared.board.info.rows["attention"].environments} == {"cuda"}
     pd.testing.assert_frame_equal(alone.predictions, shared.predictions, check_exact=True)
-    assert np.isfinite(shared.predictions.p_1).all()
+    assert set(shared.predictions.pooler) == set(poolers)
+    assert [message.split()[3] for message in caplog.messages if "not replayed" in message] == [
+        "waits"
+    ]
+    assert "repeated alone" not in caplog.text
+
+
+def test_a_resident_cohort_is_on_the_gpu_once(tmp_path):
+    bags = list(np.random.default_rng(0).standard_normal((16, 4096, 512), np.float32))
+    store = make_trial(tmp_path, "mean", bench.Suite.from_bags(bags, [0, 1] * 8)).cohort.store
+    resident, before = ResidentBags(GPU, 10**10), torch.cuda.memory_allocated()
+    for _ in range(3):
+        draws = draw(store, np.arange(16), 0, np.random.default_rng(0), most=1)
+        assert len(list(Loader(store, Lane(GPU, bags=resident))(draws))) == 16
+    assert torch.cuda.memory_allocated() - before == pytest.approx(store.features.nbytes, rel=0.01)
