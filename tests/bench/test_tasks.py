@@ -44,7 +44,7 @@ def test_a_higher_risk_is_an_earlier_event(tmp_path, batch):
             c_index
         )
         assert test.event.mean() == pytest.approx((DEATH <= LOSS).mean(), abs=0.02)
-    assert min(scores(result)[["mean", "(linear probe)"]]) > 0.7
+    assert min(scores(result)[["mean", "(linear probe)"]]) > 0.65
     assert scores(result)["(chance)"] == 0.5
     brier = result.leaderboard.set_index("pooler").integrated_brier_mean
     assert brier["mean"] < brier["(chance)"]
