@@ -19,7 +19,7 @@ from milzoo.tracebacks import is_installed
 
 _digests: dict[tuple[type[Pooler], str], str] = {}
 _stamps: dict[type[Pooler], dict[Path, tuple[int, int] | None]] = {}
-_imported: dict[str, tuple[object, tuple[int, int] | None]] = {}
+_imported: dict[str, tuple[object, tuple[int, int]]] = {}
 _EDITED = "\n# This process imported an older version."
 
 
