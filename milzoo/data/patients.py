@@ -127,7 +127,8 @@ def _usable(table: PersonColumns, chosen: bool) -> dict[str, list[tuple[str, str
         if (chosen and not usable) or not _names_nobody(pairs):
             usable[name] = pairs
     # Beside `patient_id`, `case_no` may count each patient's cases, and `donor` say living or dead.
-    for name in list(usable)[1:]:
+    names = list(usable)
+    for name in names[1:] if names and "case" not in words(names[0]) else ():
         vague = "case" in words(name) or (len(words(name)) == 1 and column_key(name) != "mrn")
         if vague and _is_category([value for _, value in usable[name]]):
             del usable[name]

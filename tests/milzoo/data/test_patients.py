@@ -74,6 +74,10 @@ def test_a_category_under_a_persons_name_links_nobody(read, name, values):
     assert groups(read({name: cells, "patient_id": [n % 20 for n in range(N)]})) == BY_TWENTY
 
 
+def test_a_few_subjects_still_link_their_cases(read):
+    assert len(groups(read({"case_id": range(N), "subject": "ABCD" * 15}))) == 4
+
+
 def test_links_run_through_other_slides_but_not_through_placeholders(read):
     columns = {
         "case_id": ["a", "a", "b", "c", "d", "1", "unknown", "e"],
