@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from milzoo.errors import InputError
 
 STATE = ".download"
-"""The downloader's own folder within a data folder. It deletes whole slides nowhere else."""
+"""The downloader's own folder within a data folder, and the only place where it deletes slides."""
 
 
 @contextmanager

@@ -9,26 +9,26 @@ from pathlib import Path
 
 from bench.download.remote import Remote
 from bench.download.server import Server
-from bench.download.transfer import fetch, held, note_failure
+from bench.download.transfer import fetch, note_failure, resumable_bytes
 from bench.output.progress import track
 
 _MEGABYTE = 10**6
 
 
 def fetch_all(server: Server, wanted: Mapping[Remote, Path], transfers: int) -> dict[str, str]:
-    """Bring each file to its place. Returns the reason for each that failed, by name."""
-    reached = {remote: held(remote, target) for remote, target in wanted.items()}
+    """Fetch each file to its path. Returns the reason for each that failed, by name."""
+    reached = {remote: resumable_bytes(remote, target) for remote, target in wanted.items()}
     earlier = sum(reached.values())
     failed: dict[str, str] = {}
 
-    def bring(remote: Remote) -> None:
+    def fetch_one(remote: Remote) -> None:
         fault = fetch(server, remote, wanted[remote], partial(reached.__setitem__, remote))
         if fault and not server.closed.is_set():
             note_failure(failed, remote, fault)
         reached[remote] = remote.size
 
     def megabytes(pool: ThreadPool) -> Iterator[int]:
-        results, left, shown = pool.imap_unordered(bring, wanted), len(wanted), 0
+        results, left, shown = pool.imap_unordered(fetch_one, wanted), len(wanted), 0
         while left:
             with suppress(StillRunning):
                 results.next(timeout=0.5)

@@ -27,7 +27,7 @@ def list_files(server: Server, everything: bool = False) -> RemoteFiles[Remote]:
     objects = list(_objects(server))
     sums = {}
     if any(each.path == _CHECKSUMS for each in objects):
-        sums = server.ask(_PREFIX + _CHECKSUMS, {}, _checksums)
+        sums = server.get(_PREFIX + _CHECKSUMS, {}, _checksums)
     listing: RemoteFiles[Remote] = RemoteFiles()
     # Small files first, so that the labels are there when the first slides are.
     for path, size, etag in sorted(objects, key=lambda each: each.path.endswith(".tif")):
@@ -46,7 +46,7 @@ def list_files(server: Server, everything: bool = False) -> RemoteFiles[Remote]:
 def _objects(server: Server) -> Iterator[_Object]:
     query: dict[str, str | int] = {"list-type": 2, "prefix": _PREFIX}
     while True:
-        objects, token = server.ask("", query, _page)
+        objects, token = server.get("", query, _page)
         # A key that ends in a slash only marks a folder.
         yield from (each for each in objects if each.path and not each.path.endswith("/"))
         if not token:

@@ -57,10 +57,10 @@ def choose_projects(dataset: str, names: Sequence[str] | None) -> list[str]:
 def list_slides(
     server: Server, projects: Sequence[str], kind: str, most: int | None = None
 ) -> RemoteFiles[GdcSlide]:
-    """The tumour slides of `projects`, at `most` so many of each.
+    """The tumour slides of `projects`, and no more than `most` of each.
 
-    File ids are random, so their order gives a sample that is the same on every machine and that
-    a higher cap only adds to.
+    File ids are random, so the lowest ids are a random sample. It is the same on every machine,
+    and a larger sample contains a smaller one.
     """
     listing: RemoteFiles[GdcSlide] = RemoteFiles()
     names = set()
@@ -86,7 +86,7 @@ def list_slides(
 
 
 def _hits(server: Server, project: str, kind: str) -> list[dict[str, Any]]:
-    """One project at a time, which keeps the pages shallow."""
+    """One project at a time, so that no query needs many pages."""
     wanted = {
         "cases.project.project_id": [f"TCGA-{project}"],
         "data_type": ["Slide Image"],
@@ -103,7 +103,7 @@ def _hits(server: Server, project: str, kind: str) -> list[dict[str, Any]]:
     }
     hits: list[dict[str, Any]] = []
     while True:
-        page = server.ask("files", query | {"from": len(hits)}, _Page.model_validate_json)
+        page = server.get("files", query | {"from": len(hits)}, _Page.model_validate_json)
         hits += page.hits
         if not page.hits or len(hits) >= page.total:
             break

@@ -1,4 +1,4 @@
-"""TCGA's `labels.csv`, which is kept up to date for as long as nobody else has changed it."""
+"""TCGA's `labels.csv`, which each download updates unless the user has edited it."""
 
 import csv
 import io
@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 def write_labels(folder: Path, slides: Iterable[GdcSlide]) -> None:
     """List `slides`, and those of earlier downloads that are still here, or whose features are.
 
-    A slide that then fails to arrive keeps its row, so that `bench run` misses it and does not
-    take part of a cohort for the whole.
+    A slide that then fails to arrive keeps its row, so that `bench run` reports it as missing
+    and does not silently train on an incomplete cohort.
     """
     table, copy = folder / "labels.csv", folder / STATE / "labels.csv"
     before = copy.read_bytes() if copy.exists() else b""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.download.remote import Remote
-from bench.download.transfer import held, intact
+from bench.download.transfer import checksum_matches, resumable_bytes
 from bench.output.progress import track
 from milzoo.slides.prepare import find_slides
 
@@ -46,18 +46,20 @@ def make_plan(files: Sequence[Remote], folder: Path, verify: bool = False) -> Do
             plan.blocked[remote.name] = f"{path} {fault}. Move it away to fetch it again"
         else:
             plan.present[remote] = path
-    plan.disk = plan.traffic = sum(r.size - held(r, path) for r, path in plan.wanted.items())
+    plan.disk = plan.traffic = sum(
+        r.size - resumable_bytes(r, path) for r, path in plan.wanted.items()
+    )
     return plan
 
 
 def _difference(remote: Remote, path: Path, verify: bool) -> str | None:
     if not path.is_file():
-        return "is in its place, and is no file"
+        return "exists, but is not a file"
     if (size := path.stat().st_size) != remote.size:
         return f"has {size:,} bytes and not {remote.size:,}"
-    return "has another checksum" if verify and not intact(remote, path) else None
+    return "has another checksum" if verify and not checksum_matches(remote, path) else None
 
 
 def free_space(target: Path) -> int:
-    """The room on the disk that `target` would be on, which a linked folder may change."""
+    """The free bytes on the disk that `target` would be on. Linked folders are followed."""
     return shutil.disk_usage(next(p for p in target.absolute().parents if p.exists())).free

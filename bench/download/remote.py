@@ -14,7 +14,7 @@ _PATH = re.compile(rf"{_NAME}(/{_NAME})*")
 class Remote:
     """
     Attributes:
-        path: Its place within the data folder. One that could lead out is a `ValueError`.
+        path: Relative to the data folder. A path that could leave it is a `ValueError`.
         url: Its address, from the server's root.
     """
 
@@ -44,5 +44,5 @@ class RemoteFiles(Generic[File]):
 
 
 def partial(target: Path) -> Path:
-    """Where `target` grows until its checksum has been checked."""
+    """The temporary file that holds `target` until its checksum has been checked."""
     return target.with_name(f".{target.name}.part")

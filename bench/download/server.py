@@ -1,4 +1,4 @@
-"""Talking to one service over a connection that may fail."""
+"""An HTTP client for one service, with retries."""
 
 import logging
 import random
@@ -14,7 +14,7 @@ from milzoo.errors import InputError
 
 WAITS = (2, 4, 8, 16, 32)  # seconds before each new attempt
 _LONGEST_WAIT = 600
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TEMPORARY = (408, 429, 500, 502, 503, 504)
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 
 
 class DownloadError(Exception):
-    """One file cannot be had. The others may be."""
+    """One file cannot be fetched. The download goes on with the others."""
 
 
 class Server:
@@ -50,25 +50,25 @@ class Server:
         self.closed.set()
         self.client.close()
 
-    def ask(
+    def get(
         self, path: str, query: dict[str, str | int], parse: Callable[[bytes], _Result]
     ) -> _Result:
-        """A small answer, such as a page of a listing, without which the run cannot go on."""
+        """Fetch and parse a small answer, such as a page of a listing. A failure ends the run."""
 
         def attempt() -> bytes:
             return self.client.get(path, params=query).raise_for_status().content
 
         try:
-            return parse(self.persist(attempt, self.url))
+            return parse(self.retry(attempt, self.url))
         except DownloadError as error:
             raise InputError(f"Cannot list the files at {self.url}: {error}.") from None
         except (ValueError, ParseError) as error:
             raise InputError(f"{self.url} did not answer with a list of files: {error}") from None
 
-    def persist(
+    def retry(
         self, attempt: Callable[[], _Result], what: str, progress: Callable[[], int] = lambda: 0
     ) -> _Result:
-        """Repeat `attempt` through passing faults. One that adds to `progress` costs no try."""
+        """Repeat `attempt` after temporary errors. The count restarts if `progress` has grown."""
         failures, reached = 0, progress()
         while True:
             try:
@@ -76,7 +76,7 @@ class Server:
             except httpx.HTTPStatusError as error:
                 answer = error.response
                 fault = f"the server answered {answer.status_code} {answer.reason_phrase}"
-                if answer.status_code not in _PASSING:
+                if answer.status_code not in _TEMPORARY:
                     raise DownloadError(fault) from None
                 asked = answer.headers.get("Retry-After", "")
             except httpx.RequestError as error:
@@ -85,7 +85,7 @@ class Server:
                 failures, reached = 0, progress()
             if failures == len(WAITS) or self.closed.is_set():
                 raise DownloadError(fault)
-            # Transfers that failed together should not all come back together.
+            # Random, so that transfers that failed together do not all retry at once.
             wait = WAITS[failures] * random.uniform(1, 1.5)
             wait = min(max(wait, int(asked) if asked.isdecimal() else 0), _LONGEST_WAIT)
             failures += 1

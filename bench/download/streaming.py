@@ -10,7 +10,7 @@ from bench.download import STATE
 from bench.download.plan import DownloadPlan, make_plan
 from bench.download.remote import Remote, partial
 from bench.download.server import Server
-from bench.download.transfer import fetch, held, intact, note_failure
+from bench.download.transfer import checksum_matches, fetch, note_failure, resumable_bytes
 from bench.output.progress import track
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
@@ -47,7 +47,9 @@ class SlideStreamer:
                 (embedded if done else left).append(slide)
         found = make_plan(left, self.folder, verify)
         wanted = {slide: self._scratch_path(slide) for slide in found.wanted}
-        have = sum(s.size if path.exists() else held(s, path) for s, path in wanted.items())
+        have = sum(
+            s.size if path.exists() else resumable_bytes(s, path) for s, path in wanted.items()
+        )
         sizes = [slide.size for slide in wanted]
         disk = max(0, sum(nlargest(self.transfers + 1, sizes)) - have)
         blocked |= found.blocked
@@ -87,4 +89,6 @@ class SlideStreamer:
 
     def _is_fetched(self, slide: Remote) -> bool:
         """Whether a run that was stopped left the whole slide."""
-        return self._scratch_path(slide).is_file() and intact(slide, self._scratch_path(slide))
+        return self._scratch_path(slide).is_file() and checksum_matches(
+            slide, self._scratch_path(slide)
+        )

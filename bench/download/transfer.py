@@ -1,4 +1,4 @@
-"""Fetching one file, so that its name only ever holds the whole and right content."""
+"""Fetching one file. It gets its name only when it is complete and its checksum is right."""
 
 import errno
 import hashlib
@@ -19,32 +19,32 @@ log = logging.getLogger(__name__)
 def fetch(
     server: Server, remote: Remote, target: Path, reached: Callable[[int], None] = lambda _: None
 ) -> str | None:
-    """Bring `remote` to `target`, or say why not. `reached` is told the bytes held so far."""
+    """Returns the reason if it fails. `reached` is called with the number of bytes on disk."""
     try:
         _fetch(server, remote, target, reached)
     except DownloadError as error:
         return str(error)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # No other file would fare better.
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a full disk ends the whole download
             raise OSError(error.errno, error.strerror, str(target)) from None
         return f"it cannot be written ({error})"
     return None
 
 
 def note_failure(failed: dict[str, str], remote: Remote, fault: str) -> None:
-    """Tell of it at once, because the run may go on for days."""
+    """Log it at once, because the run may go on for days."""
     failed[remote.name] = fault
     log.warning("Going on without %s: %s.", remote.name, fault.rstrip("."))
 
 
-def held(remote: Remote, target: Path) -> int:
-    """How many bytes an earlier run left to go on from."""
-    # Without a checksum, nothing would show that they are from another version of the file.
+def resumable_bytes(remote: Remote, target: Path) -> int:
+    """The size of the partial file from which the download can resume."""
+    # Without a checksum we start again, since the bytes could be of another version of the file.
     size = partial(target).stat().st_size if remote.md5 and partial(target).is_file() else 0
     return size if size <= remote.size else 0
 
 
-def intact(remote: Remote, path: Path) -> bool:
+def checksum_matches(remote: Remote, path: Path) -> bool:
     """Whether `path` has the checksum of `remote`, if that has one."""
     if remote.md5 is None:
         return True
@@ -56,15 +56,15 @@ def intact(remote: Remote, path: Path) -> bool:
 def _fetch(server: Server, remote: Remote, target: Path, reached: Callable[[int], None]) -> None:
     part = partial(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    if not held(remote, target):
+    if not resumable_bytes(remote, target):
         part.unlink(missing_ok=True)
     # A second wrong checksum is the server's fault, and more tries would only cost gigabytes.
     for _ in range(2):
         part.touch()
-        server.persist(
+        server.retry(
             lambda: _extend(server, remote, part, reached), remote.name, lambda: part.stat().st_size
         )
-        if intact(remote, part):
+        if checksum_matches(remote, part):
             if os.path.lexists(target):
                 raise DownloadError("a file of that name has appeared, and is left as it is")
             part.rename(target)
@@ -74,7 +74,7 @@ def _fetch(server: Server, remote: Remote, target: Path, reached: Callable[[int]
 
 
 def _extend(server: Server, remote: Remote, part: Path, reached: Callable[[int], None]) -> None:
-    """Append to `part` what it lacks."""
+    """Append the missing bytes to `part`."""
     have = part.stat().st_size
     if have == remote.size:
         return
@@ -83,7 +83,7 @@ def _extend(server: Server, remote: Remote, part: Path, reached: Callable[[int],
         headers["Range"] = f"bytes={have}-{remote.size - 1}"  # closed, as the GDC's client sends it
     with server.client.stream("GET", remote.url, headers=headers) as answer, part.open("ab") as out:
         answer.raise_for_status()
-        # A server that ignores the range starts from 0. What is here already is then passed over.
+        # A server that ignores the range starts from 0. The bytes that we have are then skipped.
         stated = re.search(r"(\d+)-", answer.headers.get("Content-Range", ""))
         position = int(stated[1]) if stated else have if answer.status_code == 206 else 0
         if position > have:

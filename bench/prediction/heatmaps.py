@@ -60,7 +60,7 @@ class Heatmaps:
         if (table := self.prediction.tiles.get(name)) is None:
             raise InputError(f"{slide} has no feature file among {some(self.prediction.tiles, 3)}.")
         if not (tiles := squares(self.prediction.source.placement(name))):
-            raise InputError(f"{UNPLACED}, so they cannot be drawn on {slide}.")
+            raise InputError(f"{UNPLACED} (STAMP's never do), so they cannot be drawn on {slide}.")
         for path in (to / f"{name}.{kind}" for kind in ("png", "prototypes.png", "geojson")):
             # A user's own annotations and previews often have these names.
             if path.exists() and not _is_heatmap(path):

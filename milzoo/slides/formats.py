@@ -17,7 +17,7 @@ EXTENSIONS = (
 # Tables, notes, annotations, and the parts of MIRAX, Hamamatsu and Olympus slides.
 _NOT_SLIDES = {
     *FEATURE_EXTENSIONS,
-    *("", "tsv", "xls", "xlsx", "txt", "md", "pdf", "log", "db", "parcel", "md5", "toml", "zarr"),
+    *("", "tsv", "xls", "xlsx", "txt", "md", "pdf", "log", "db", "parcel", "md5", "toml"),
     *("xml", "json", "geojson", "ndpa", "qpdata", "safetensors", "bin"),
     *("dat", "ini", "opt", "ngr", "ets"),
 }
@@ -39,12 +39,11 @@ class SlideSearch(NamedTuple):
 
 def search_slides(root: Path) -> SlideSearch:
     found = SlideSearch([], [])
-    for folder, names in walk(root, lambda name: name == "thumbnails"):
+    for folder, names in walk(root):
         kinds = {folder / name: extension(name) for name in names}
         slides = [path for path, kind in kinds.items() if kind in EXTENSIONS and kind != "dcm"]
-        found.skipped.extend(
-            path for path, kind in kinds.items() if kind not in (*EXTENSIONS, *_NOT_SLIDES)
-        )
+        harmless = {*EXTENSIONS, *_NOT_SLIDES, "jpg" if folder.name == "thumbnails" else ""}
+        found.skipped.extend(path for path, kind in kinds.items() if kind not in harmless)
         series, others = _dicom_series([path for path, kind in kinds.items() if kind == "dcm"])
         found.skipped.extend(others)
         # A DICOM slide has a file for each level, with a name that means nothing to its owner.

@@ -21,7 +21,7 @@ from milzoo.data.survey import shaped
 from milzoo.files import replacing
 from milzoo.tasks.base import Indices
 
-VERSION = 1
+VERSION = 2
 """Raise this when the same tiles and annotations would give other marks."""
 
 UNPLACED = "The features have no coordinates in level-0 pixels"
@@ -39,8 +39,8 @@ class Squares(NamedTuple):
 
 
 def squares(placement: Placement | None) -> Squares | None:
-    """`None` for coordinates in another unit: microns are fractions, and grid steps are small."""
-    if placement is None or placement.coords.dtype.kind == "f":
+    """`None` for another unit: the file says so, or it has fractions (microns) or tiny steps."""
+    if placement is None or not placement.in_pixels or placement.coords.dtype.kind == "f":
         return None
     if (side := placement.tile or placement.step or 0) < 16:
         return None
@@ -60,7 +60,8 @@ def mark_tiles(
     Args:
         annotations: JSON values that change when the answers of `mark` do. They key the cache.
     """
-    found = {files.id: files for files in FeatureFolder(source.features, source.patches).slides}
+    folder = FeatureFolder(source.features, source.patches, source.encoder)
+    found = {files.id: files for files in folder.slides}
     surveys = survey_files(cache, source.features, (found[bag] for bag in cohort.bags))
     steps, _ = Packer(surveys, lambda bag: read_slide(found[bag]), cache).steps(cohort.bags)
     if not steps:
@@ -72,7 +73,8 @@ def mark_tiles(
         for bag in cohort.bags:
             read = shaped(read_slide(found[bag]))
             assert read.coords is not None
-            if not (tiles := squares(Placement(read.coords, read.tile, steps[bag], read.centred))):
+            placement = Placement(read.coords, read.tile, steps[bag], read.centred, read.in_pixels)
+            if not (tiles := squares(placement)):
                 return None
             marks.append(mark(bag, tiles))
         joined: Any = {name: np.concatenate([each[name] for each in marks]) for name in marks[0]}

@@ -7,7 +7,7 @@ from pathlib import Path
 from milzoo.data.folder import SlideFiles
 from milzoo.data.ids import FEATURE_EXTENSIONS, slide_id
 from milzoo.data.readers import is_feature_file
-from milzoo.data.walk import find_files as find_files
+from milzoo.data.walk import find_files
 from milzoo.errors import InputError
 from milzoo.files import stamp
 from milzoo.slides.formats import main_file, search_slides

@@ -117,13 +117,14 @@ def test_the_first_release_gives_the_same_cohort(download, copy, suite_on, works
     assert cohort.labels.tolist() == expected.labels.tolist()
 
 
-@pytest.mark.parametrize("unit", ["pixels", "microns", "level 2", "y before x"])
+@pytest.mark.parametrize("unit", ["pixels", "microns", "level 2", "y before x", "STAMP 1"])
 def test_ready_features_from_another_tool(copy, suite_on, workspace, unit):
     for path in copy.glob("features/*.h5"):
         with h5py.File(path) as file:
             features, coords = file["features"][()], file["coords"][()]
         with h5py.File(path, "w") as file:
-            file["features"] = features[::-1]
+            file["feats" if unit == "STAMP 1" else "features"] = features[::-1]
+            file["augmented"] = np.zeros(len(features), bool)
             file["coords"] = {
                 "microns": coords * 0.25,
                 "level 2": coords // 4,
