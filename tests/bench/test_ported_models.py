@@ -154,6 +154,7 @@ def test_a_notebook_follows_the_models_file_and_its_own_cells(tmp_path, monkeypa
         ("hidden, n_classes)", "hidden, 1)", "--classes 3", 2, "gives 1 logit"),
         ("Linear(dim,", "Linear(1024,", "", 2, "my_mil.py, line 13)"),
         ("Linear(dim,", "Linear(1024,", "--width 1024", 0, "meets the contract"),
+        ("nn.ReLU()", "nn.Relu()", "", 2, "my_mil.py, line 8)"),
         ("nn.ReLU()", "nn.ReLU()", "--classes 1", 2, "--classes must be"),
         ("self.embed(x)", "self.embed(x).detach() / x.std(1).sum()", "", 1, "identical tiles"),
     ],
