@@ -36,9 +36,9 @@ _MAP_SIDE = 80
 
 
 class MapImage(BaseModel):
-    """One bag's tile scores, and its tile labels if they are known, as lines of `LEVELS`."""
+    """One slide's tile scores, and its tile labels if they are known, as lines of `LEVELS`."""
 
-    bag: str
+    slide: str
     label: str
     scores: list[str]
     tile_labels: list[str] = []
@@ -99,14 +99,16 @@ def write(board: Board, rows: Mapping[str, RowFigures]) -> None:
 
 def collect(board: Board) -> dict[str, RowFigures]:
     """Each row's summary from its records, unless the stored one covers more of its trials."""
-    rows, folder, patients = read(board), Records(board.run_folder), _patients(board)
+    rows, folder = read(board), Records(board.run_folder)
+    patients = _of_each_bag(board, "splits.csv", "patient")
+    slides = _of_each_bag(board, "slides.csv", "slide")
     for row, keys in finished_keys(board).items():
         found = (folder.read(key, warn=False) for key in keys)
         records = [record for record in found if record and record.ok]
         stored = rows[row].trials if row in rows else 0
         # Without the list of patients, a new summary could count one of them twice.
         if len(records) > stored or (records and patients and len(records) == stored):
-            rows[row] = _summarise(board, digest(keys), records, patients)
+            rows[row] = _summarise(board, digest(keys), records, patients, slides)
     return rows
 
 
@@ -115,38 +117,48 @@ def refresh(board: Board) -> None:
         write(board, rows)
 
 
-def _patients(board: Board) -> dict[str, str]:
-    path = board.run_folder / "splits.csv"
+def _of_each_bag(board: Board, file: str, column: str) -> dict[str, str]:
+    """The first value for each bag in one of the run's tables. Empty if the table is gone."""
+    path = board.run_folder / file
     if not path.exists():
         return {}
-    splits = pd.read_csv(path, converters=dict.fromkeys(["bag", "patient"], from_csv))
-    return dict(zip(splits.bag, splits.patient, strict=True))
+    table = pd.read_csv(path, converters=dict.fromkeys(["bag", column], from_csv))[::-1]
+    return dict(zip(table.bag, table[column], strict=True))
 
 
 def _summarise(
-    board: Board, keys: str, records: Sequence[Record], patients: Mapping[str, str]
+    board: Board,
+    keys: str,
+    records: Sequence[Record],
+    patients: Mapping[str, str],
+    slides: Mapping[str, str],
 ) -> RowFigures:
     first = records[0]
     return RowFigures(
         keys=keys,
         trials=len(records),
         predictions=summarise_predictions(board.info.task, records, patients),
-        train_loss=significant(epoch.train_loss for epoch in first.history),
-        val_loss=significant(epoch.val_loss for epoch in first.history),
+        train_loss=significant([epoch.train_loss for epoch in first.history], 5),
+        val_loss=significant([epoch.val_loss for epoch in first.history], 5),
         best_epoch=first.best_epoch,
-        maps=_map_images([each for each in first.maps if len(each.scores)]),
+        maps=_map_images([each for each in first.maps if len(each.scores)], slides),
     )
 
 
-def _map_images(maps: Sequence[TileMap]) -> list[MapImage]:
-    """The bags share one scale, which a few extreme tiles do not set."""
+def _map_images(maps: Sequence[TileMap], slides: Mapping[str, str]) -> list[MapImage]:
+    """The bags share one scale, which a few extreme tiles do not set.
+
+    A map is named by its slide, as a bag's own id may be a patient's.
+    """
     if not maps:
         return []
     low, high = np.nanpercentile(np.concatenate([each.scores for each in maps]), [1, 99.5])
     images = []
     for each in maps:
         scores = raster(each.coords, (each.scores - low) / (high - low or 1), _MAP_SIDE)
-        images.append(MapImage(bag=each.bag, label=each.label, scores=as_lines(scores)))
+        images.append(
+            MapImage(slide=slides.get(each.bag, ""), label=each.label, scores=as_lines(scores))
+        )
         if each.tile_labels is not None:
             labels = np.array(each.tile_labels)
             truth = np.where(labels < 0, np.nan, labels > 0)

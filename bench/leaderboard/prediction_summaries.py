@@ -1,7 +1,6 @@
 """A row's test predictions, reduced to what its figures show. No summary holds an id."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -71,7 +70,7 @@ def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> Floats:
     return np.asarray(np.interp(FALSE_POSITIVE_RATES, false / false[-1], true / true[-1]))
 
 
-def significant(values: Any, digits: int = 4) -> list[float]:
+def significant(values: Iterable[float], digits: int = 4) -> list[float]:
     return [float(f"{value:.{digits}g}") for value in values]
 
 

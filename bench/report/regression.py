@@ -30,6 +30,7 @@ def predicted_against_true(board: Board, rows: Mapping[str, RowFigures]) -> Char
         ax.set(xlim=limits, ylim=limits, title=title)
         ax.set(xlabel=f"True {target}", ylabel=f"Predicted {target}")
         ax.locator_params(nbins=4)
+        ax.ticklabel_format(scilimits=(-2, 4))
     caption = (
         "A dot is one bag, with the prediction of the first trial that tested it. On the line, the "
         "prediction is exact."

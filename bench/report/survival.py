@@ -63,7 +63,7 @@ def _curves(ax: Axes, risk: RiskGroups) -> None:
         for tick in ticks:
             _below(ax, times[tick], line, str(group.at_risk[tick]), color=_COLOURS[name])
     ax.set_xticks(times[ticks], [f"{time:g}" for time in times[ticks]])
-    ax.set_xlim(0, times[-1])
+    ax.set_xlim(0, 1.02 * times[-1])
 
 
 def _below(ax: Axes, time: float, line: int, text: str, color: str) -> None:

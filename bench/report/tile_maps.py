@@ -62,7 +62,7 @@ def _maps(ax: Axes, title: str, maps: Sequence[MapImage], field: str, colours: C
         x = place + 0.5
         box = x - half_width, x + half_width, 0.5 + half_height, 0.5 - half_height
         _image(ax, image, colours, box)
-        name = f"{shortened(each.bag, 16)}\n{shortened(each.label, 17)}"
+        name = f"{shortened(each.slide, 16)}\n{shortened(each.label, 17)}"
         ax.text(x, 1.02, name, ha="center", va="top", color=GREY, size=7)
     ax.set(xlim=(0, _BAGS), ylim=(1, 0))
     ax.set_title(wrapped(title, 64), loc="left")

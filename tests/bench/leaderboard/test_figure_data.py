@@ -92,6 +92,12 @@ def test_the_file_outlives_the_records_and_names_no_test_bag(tmp_path, task):
     assert b"secret" not in before
 
 
+def test_the_map_of_a_patients_bag_is_named_by_its_first_slide(tmp_path):
+    board = make_board(tmp_path, tiles=4)
+    (board.run_folder / "slides.csv").write_text("slide,bag\n007,bag 0\n008,bag 0\nNA,bag 1\n")
+    assert [each.slide for each in figure_data.collect(board)["mean"].maps] == ["007", "NA", "", ""]
+
+
 def test_a_summary_of_other_trials_is_dropped(tmp_path):
     board = make_board(tmp_path, ["mean", "max"])
     figure_data.refresh(board)
