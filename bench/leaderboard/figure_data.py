@@ -101,7 +101,10 @@ def collect(board: Board) -> dict[str, RowFigures]:
     """Each row's summary from its records, unless the stored one covers more of its trials."""
     rows, folder = read(board), Records(board.run_folder)
     patients = _of_each_bag(board, "splits.csv", "patient")
-    slides = _of_each_bag(board, "slides.csv", "slide")
+    # The first release wrote no slides.csv. There, a bag that is not a patient is a slide.
+    known = board.info.cohort.patients
+    slides = {bag: bag for bag, patient in patients.items() if bag != patient or not known}
+    slides |= _of_each_bag(board, "slides.csv", "slide")
     for row, keys in finished_keys(board).items():
         found = (folder.read(key, warn=False) for key in keys)
         records = [record for record in found if record and record.ok]
@@ -122,7 +125,9 @@ def _of_each_bag(board: Board, file: str, column: str) -> dict[str, str]:
     path = board.run_folder / file
     if not path.exists():
         return {}
-    table = pd.read_csv(path, converters=dict.fromkeys(["bag", column], from_csv))[::-1]
+    table = pd.read_csv(path, converters=dict.fromkeys(["bag", column], from_csv), na_filter=False)[
+        ::-1
+    ]
     return dict(zip(table.bag, table[column], strict=True))
 
 

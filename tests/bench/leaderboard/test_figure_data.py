@@ -95,7 +95,13 @@ def test_the_file_outlives_the_records_and_names_no_test_bag(tmp_path, task):
 def test_the_map_of_a_patients_bag_is_named_by_its_first_slide(tmp_path):
     board = make_board(tmp_path, tiles=4)
     (board.run_folder / "slides.csv").write_text("slide,bag\n007,bag 0\n008,bag 0\nNA,bag 1\n")
-    assert [each.slide for each in figure_data.collect(board)["mean"].maps] == ["007", "NA", "", ""]
+    (board.run_folder / "splits.csv").write_text("bag,patient\nbag 2,bag 2\nbag 3,P3\n")
+    assert [each.slide for each in figure_data.collect(board)["mean"].maps] == [
+        "007",
+        "NA",
+        "",
+        "bag 3",
+    ]
 
 
 def test_a_summary_of_other_trials_is_dropped(tmp_path):
