@@ -50,6 +50,25 @@ def execute(arguments: Namespace) -> int:
     for other in _other_cases(case):
         if problem := _problem(other):
             say(f"On {_data(other)}, {problem}", "yellow")
+    return _report_replay(case)
+
+
+def _report_replay(case: "Case") -> int:
+    from bench.output.terminal import say
+    from bench.protocol.entrants import Entrant
+    from bench.trials.rehearsal import replay_obstacle
+
+    declared = case.pooler().replayable
+    obstacle = replay_obstacle(Entrant.parse(case.spec), case.in_features)
+    if obstacle and declared:
+        say(f"FAIL  It declares `replayable`, but {obstacle}.", "red")
+        return TRIALS_FAILED
+    if obstacle:
+        say(f"A GPU cannot replay its steps, and will run them as usual: {obstacle}.")
+    elif declared:
+        say("A GPU can replay its steps, as it declares.")
+    else:
+        say("A GPU could replay its steps, which is faster. To allow that, declare `replayable`.")
     return 0
 
 

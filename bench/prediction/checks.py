@@ -12,10 +12,12 @@ from bench.leaderboard.naming import superseded_by
 from bench.output import markup
 from bench.protocol.entrants import Entrant
 from bench.trials.records import Records
+from bench.trials.weights import Blueprint
 from milzoo.data.ids import barcode
 from milzoo.data.load import Slides
 from milzoo.data.made_with import encoder_key
 from milzoo.errors import InputError, counted, some, unknown
+from milzoo.model import Model
 from milzoo.options import parse_spec
 from milzoo.registry import list_poolers
 
@@ -98,10 +100,23 @@ def check_features(
                 f"The features in {folder} were made with the {what} {slides.made_with[what]}, and "
                 f"the run's with {trained.made_with[what]}. Make them as the run's were."
             )
-    if entrant.cls.needs_coords and slides.store.coords is None:
-        raise InputError(f"'{entrant.label}' needs tile coordinates, and {folder} has none.")
     for note in slides.notes:
         log.warning("%s", note)
+
+
+def check_coordinates(slides: Slides, model: Model, blueprint: Blueprint, folder: str) -> None:
+    """A pooler that can do without coordinates may still be another model without them."""
+    example, has_coords = blueprint.example, slides.store.coords is not None
+    if model.pooler.needs_coords and not has_coords:
+        raise InputError(f"'{blueprint.pooler}' needs tile coordinates, and {folder} has none.")
+    if example and (example.pitch is not None) != has_coords:
+        other = example.model_copy(update={"pitch": 256 if has_coords else None})
+        if not other.is_repeated_by(model, blueprint.in_features):
+            had, has = ("without", "has them") if has_coords else ("with", "has none")
+            raise InputError(
+                f"'{blueprint.pooler}' was trained {had} tile coordinates, which change its "
+                f"result, and {folder} {has}."
+            )
 
 
 def warn_of_training_slides(slides: Slides, board: Board, trials: pd.DataFrame) -> None:

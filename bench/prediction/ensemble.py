@@ -93,8 +93,7 @@ def predict(
     trials = checks.finished_trials(board, entrant, repeat, fold)
     target, records = hardware.find_devices(device)[0], Records(board.run_folder)
     loaded = [load_model(records.weights_file(key)) for key in trials.key]
-    models = [(model.to(target), blueprint.task) for model, blueprint in loaded]
-    (first, task), blueprint = models[0], loaded[0][1]
+    first, blueprint = loaded[0]
     if first.embedder.takes_pixels:
         raise InputError(f"{board.folder} was trained on pixels, so it cannot take feature files.")
     slides = load_slides(
@@ -106,8 +105,10 @@ def predict(
         drop=drop,
     )
     checks.check_features(slides, board, entrant, folder, encoder)
+    checks.check_coordinates(slides, first, blueprint, folder)
     checks.warn_of_training_slides(slides, board, trials)
 
+    models, task = [(model.to(target), own.task) for model, own in loaded], blueprint.task
     loader, bags = Loader(slides.store, Lane(target)), np.arange(len(slides.ids))
     passes, tiles = [], dict[str, pd.DataFrame]()
     with hardware.repeatable(target, torch.get_num_threads()):

@@ -13,6 +13,7 @@ from optuna.distributions import (
 
 from bench.experiment import Experiment
 from bench.protocol.entrants import SHUFFLE, Entrant
+from bench.protocol.models import gets_raw_features
 from bench.protocol.settings import Settings, must_be_shared
 from bench.search.candidates import RANGES
 from milzoo.errors import InputError, unknown
@@ -108,7 +109,10 @@ def _why_no_effect(
     key: str, values: Sequence[Any], entrant: Entrant, experiment: Experiment
 ) -> str | None:
     largest = experiment.cohorts[entrant.features].store.sizes.max()
-    epochs = experiment.settings_of(entrant.label).train.epochs
+    settings = experiment.settings_of(entrant.label)
+    epochs = settings.train.epochs
+    if key.startswith("model.") and gets_raw_features(entrant, settings.model):
+        return "it gets the stored features as they are, with no embedder"
     if key.endswith(".tiles") and not any(0 < value < largest for value in values):
         return f"no bag has more than {largest:,} tiles"
     if key == "train.patience" and not any(0 < value < epochs - 1 for value in values):

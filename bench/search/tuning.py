@@ -10,6 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from bench.experiment import Experiment
 from bench.leaderboard.entries import Entries
 from bench.protocol.entrants import Entrant
+from bench.protocol.models import gets_raw_features
 from bench.protocol.splits import Split
 from bench.search.candidates import (
     BATCH,
@@ -76,6 +77,8 @@ def _space(experiment: Experiment, entrant: Entrant) -> dict[str, BaseDistributi
     """The shared settings and the pooler's own options, as far as the user left them open."""
     own = entrant.cls.search_space(experiment.cohorts[entrant.features].store.pitch)
     space = RANGES | {option: CategoricalDistribution(values) for option, values in own.items()}
+    if gets_raw_features(entrant, experiment.settings_of(entrant.label).model):
+        del space["model.dropout"]
     return {key: values for key, values in space.items() if key not in entrant.written}
 
 

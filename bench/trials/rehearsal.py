@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
@@ -26,17 +27,18 @@ _SETTINGS = Settings().updated({"model.width": 24, "train.batch_size": 2, "train
 _EPOCHS = 4
 
 
-def replay_obstacle(entrant: Entrant) -> str | None:
+def replay_obstacle(entrant: Entrant, width: int = 24) -> str | None:
     """Why the steps cannot be replayed, whatever the pooler declares. `None` if they can."""
+    settings = _SETTINGS.updated({"model.width": width})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        cohort = _made_up_cohort(Path(cache))
+        cohort = _made_up_cohort(Path(cache), width, entrant.cls.tasks[0])
         try:
-            step_without_values(entrant, cohort)
+            step_without_values(entrant, cohort, settings)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             return f"its step needs the values of tensors, for which a GPU must stop ({cause})"
         try:
-            called, replayed = (_train(entrant, cohort, replay) for replay in (False, True))
+            called, replayed = (_train(entrant, cohort, settings, on) for on in (False, True))
         except ReplayError as error:
             return str(error)
     if not all(torch.equal(called[name], replayed[name]) for name in called):
@@ -59,12 +61,17 @@ def step_without_values(entrant: Entrant, cohort: Cohort, settings: Settings = _
     learner.logits(bag)
 
 
-def _made_up_cohort(cache: Path) -> Cohort:
+def _made_up_cohort(cache: Path, width: int, task: str) -> Cohort:
     """Several bags of each size, since a graph that serves one bag only cannot be wrong."""
     random, sizes = np.random.default_rng(0), [20, 20, 20, 7, 7, 7]
-    features = [random.normal(size=(size, 24)) for size in sizes]
+    features = [random.normal(size=(size, width)) for size in sizes]
     coords = [256 * np.stack(np.divmod(random.permutation(36)[:size], 6), 1) for size in sizes]
-    return cohort_from_arrays(features, [0, 1] * 3, cache, coords=coords, pitch=256)
+    labels, times, events = (
+        (None, range(1, 7), [1] * 6) if task == "survival" else ([0, 1] * 3, None, None)
+    )
+    return cohort_from_arrays(
+        features, labels, cache, task=task, times=times, events=events, coords=coords, pitch=256
+    )
 
 
 def _model(entrant: Entrant, cohort: Cohort, settings: Settings) -> Model:
@@ -73,12 +80,13 @@ def _model(entrant: Entrant, cohort: Cohort, settings: Settings) -> Model:
     return model
 
 
-def _train(entrant: Entrant, cohort: Cohort, replay: bool) -> dict[str, torch.Tensor]:
+def _train(entrant: Entrant, cohort: Cohort, settings: Settings, replay: bool) -> dict[str, Tensor]:
     lane, bags = Lane(_CPU, recorder=CpuRecorder if replay else None, bag_by_bag=True), np.arange(6)
     with hardware.repeatable(_CPU, threads=1):
         torch.manual_seed(0)
-        learner = Learner(_model(entrant, cohort, _SETTINGS), cohort.task, _SETTINGS.train, lane)
-        trainer = Trainer(learner, cohort, Loader(cohort.store, lane), _SETTINGS, seed=0)
+        model, task = _model(entrant, cohort, settings), cohort.task.fit(cohort.labels)
+        learner = Learner(model, task, settings.train, lane)
+        trainer = Trainer(learner, cohort, Loader(cohort.store, lane), settings, seed=0)
         for epoch in range(_EPOCHS):
             trainer.train_epoch(bags, epoch)
         return learner.model.state_dict() | {"logits": torch.from_numpy(trainer.logits(bags))}

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench.protocol.models import build_model
-from bench.protocol.sources import is_importable, plugin_digest
+from bench.protocol.sources import has_code
 from bench.training import hardware
 from bench.training.batches import Loader
 from bench.training.inference import Inference
@@ -94,9 +94,7 @@ def _refuse_edited_code(trial: Trial, model: Model) -> None:
     if not runs_outside_code(entrant.cls):
         same = pooler_identity(entrant, model.embedder.out_features, trial.cohort) == own
     else:  # A plugin may compute in float32, which another machine rounds differently.
-        same = not is_importable(entrant.cls) or (
-            plugin_digest(entrant.cls, entrant.options) == entrant.source
-        )
+        same = has_code(entrant.cls, entrant.options, entrant.source)
     if not same or shared_identity(trial.settings, trial.cohort) != shared:
         raise RuntimeError(
             f"the code of '{entrant.name}' was edited after this program imported it; "

@@ -47,6 +47,10 @@ class Example(BaseModel):
         scores = [] if pooled.scores is None else pooled.scores[:5].flatten().tolist()
         return [*logits.flatten().tolist(), *scores]
 
+    def is_repeated_by(self, model: Model, width: int) -> bool:
+        then, now = np.array(self.outputs), self.run(model, width)
+        return len(then) == len(now) and np.allclose(now, then, 1e-3, 1e-3, equal_nan=True)
+
 
 class Blueprint(BaseModel):
     """All that it takes to rebuild a model. It travels in the header of the weights file.
@@ -132,8 +136,6 @@ def load_model(path: Path) -> tuple[Model, Blueprint]:
         restore(model, weights, blueprint.epochs)
     except RuntimeError as error:
         raise InputError(f"{edited} {error}") from None
-    if example := blueprint.example:
-        then, now = np.array(example.outputs), example.run(model, blueprint.in_features)
-        if len(then) != len(now) or not np.allclose(now, then, 1e-3, 1e-3, equal_nan=True):
-            raise InputError(f"{edited} If it is unchanged, it keeps state outside its buffers.")
+    if blueprint.example and not blueprint.example.is_repeated_by(model, blueprint.in_features):
+        raise InputError(f"{edited} If it is unchanged, it keeps state outside its buffers.")
     return model.eval(), blueprint

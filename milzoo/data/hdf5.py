@@ -63,7 +63,7 @@ def with_tiling(slide: SlideArrays, file: Any) -> SlideArrays:
     # CLAM's patch size is no statement of what the encoder saw: it is doubled for scans at 40x.
     clam = number("patch_size") * number("downsample")
     microns, pixels = number("tile_size_um") or number("tile_size"), number("tile_size_px")  # STAMP
-    made = tiling(pixels, mpp=microns / pixels) if pixels else {}
+    made = tiling(pixels, number("target_magnification"), microns / pixels if pixels else 0)
     return replace(slide, tile=clam or microns or None, stated=slide.stated | made)
 
 

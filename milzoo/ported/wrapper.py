@@ -164,7 +164,9 @@ class PortedModel(Pooler):
         """Seeds for the model's random numbers, and full precision for its probabilities."""
         device, found = bag.features.device, self.findings
         with ExitStack() as stack:
-            if self.training:
+            if self.replayable:
+                pass  # It uses only torch's random numbers, in training, and a graph cannot reseed.
+            elif self.training:
                 self._steps += 1
                 stack.enter_context(_seeded(torch.initial_seed() + self._steps))
             else:

@@ -155,6 +155,8 @@ def test_a_notebook_follows_the_models_file_and_its_own_cells(tmp_path, monkeypa
         ("Linear(dim,", "Linear(1024,", "", 2, "my_mil.py, line 13)"),
         ("Linear(dim,", "Linear(1024,", "--width 1024", 0, "meets the contract"),
         ("nn.ReLU()", "nn.Relu()", "", 2, "my_mil.py, line 8)"),
+        ("nn.ReLU()", "nn.ReLU()", "", 0, "could replay its steps"),
+        ("self.embed(x)", "self.embed(x * (x.max().item() < 99))", "", 0, "cannot replay"),
         ("nn.ReLU()", "nn.ReLU()", "--classes 1", 2, "--classes must be"),
         ("self.embed(x)", "self.embed(x).detach() / x.std(1).sum()", "", 1, "identical tiles"),
     ],
@@ -163,6 +165,24 @@ def test_check(capsys, old, new, flags, status, message):
     restart({"my_mil.py": MODEL.replace(old, new)})
     assert main(f"check my-mil --plugin port.py {flags}".split()) == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_check_fails_a_model_that_wrongly_declares_replay(capsys):
+    reads = MODEL.replace("self.embed(x)", "self.embed(x * (x.max().item() < 99))")
+    declared = PORT.replace("num_classes))", "num_classes), replayable=True)")
+    restart({"my_mil.py": reads, "port.py": declared})
+    assert main(["check", "my-mil", "--plugin", "port.py"]) == 1
+    assert "declares `replayable`, but its step needs the values" in capsys.readouterr().out
+
+
+def test_the_embedders_settings_are_neither_tuned_nor_swept_on_raw_features(tmp_path, caplog):
+    load_plugin("port.py")
+    suite = make_suite().updated(QUICK)
+    with caplog.at_level("INFO"):
+        run(tmp_path, ["my-mil"], suite, tune=2)
+    assert "Tuning my-mil searches train.lr, train.weight_decay." in caplog.text
+    with pytest.raises(InputError, match="with no embedder"):
+        bench.sweep(suite, "my-mil", {"model.width": [8, 16]}, out=tmp_path)
 
 
 def test_list_shows_the_paper_the_tasks_and_the_need_for_coordinates(capsys):

@@ -25,6 +25,7 @@ from bench.protocol.entrants import Entrant
 from bench.training.lanes import Lane
 from bench.trials.records import Records
 from bench.trials.running import run_trial
+from milzoo.registry import runs_outside_code
 from tests.cohorts import make_suite, run
 from tests.faults import FORKS
 
@@ -127,6 +128,8 @@ def large_bags(request, tmp_path_factory):
 @pytest.mark.parametrize("pooler", milzoo.list_poolers())
 def test_one_large_bag(measure, large_bags, tmp_path, pooler):
     entrant = Entrant.parse(pooler)
+    if pooler == "wikg" or runs_outside_code(entrant.cls):
+        pytest.skip("WiKG compares all pairs of tiles, and an adapter's cost is its library's")
     assert large_bags.obstacle(entrant) is None
     measure(one_trial, large_bags.trial(entrant, large_bags.splits[0], tmp_path))
 

@@ -132,6 +132,18 @@ def test_features_that_state_another_encoder_or_magnification_are_refused(tmp_pa
         bench.predict(folder, "mean", write_h5(tmp_path / "coarse", slides, "uni_v1", 10))
 
 
+def test_features_without_coordinates_are_refused_only_if_the_model_used_them(tmp_path):
+    slides = formats.make_slides(count=24)
+    formats.write_labels(tmp_path / "labels.csv", slides)
+    suite = bench.Suite.from_files(formats.clam(tmp_path / "clam", slides), tmp_path / "labels.csv")
+    folder = run(tmp_path, ["mean", "graph-cnn"], suite.updated(QUICK)).folder
+    formats.dsmil(tmp_path / "bare", slides)
+    with pytest.raises(InputError, match="'graph-cnn' was trained with tile coordinates"):
+        bench.predict(folder, "graph-cnn", tmp_path / "bare")
+    tables = [bench.predict(folder, "mean", tmp_path / name).slides for name in ("bare", "clam")]
+    pd.testing.assert_frame_equal(*tables, atol=1e-4)
+
+
 def test_training_slides_are_named_when_a_bag_is_a_patient(tmp_path, caplog):
     slides = formats.make_slides(count=32)
     formats.write_labels(tmp_path / "labels.csv", slides)

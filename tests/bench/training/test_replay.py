@@ -78,6 +78,20 @@ def test_no_task_reads_a_value(tmp_path, task):
     step_without_values(trial.entrant, trial.cohort, trial.settings)
 
 
+@pytest.mark.usefixtures("own_registry")
+@pytest.mark.parametrize("task", ["survival", "regression"])
+def test_a_pooler_is_rehearsed_on_a_task_that_it_is_defined_for(task):
+    @milzoo.register_pooler("one-task")
+    class OneTask(milzoo.Pooler):
+        tasks = (task,)
+
+        def pool(self, tiles):
+            assert self.task == task
+            return tiles.mean(0)
+
+    assert replay_obstacle(Entrant.parse("one-task")) is None
+
+
 @pytest.mark.parametrize(
     ("pooler", "task", "changes"),
     [
