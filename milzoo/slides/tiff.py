@@ -45,6 +45,8 @@ class TiffSlide:
 
     def own_levels(self) -> list[TiffPage]:
         """The pyramid of a file that OpenSlide does not understand, from the largest level down."""
+        if not self._file.pages:
+            raise ValueError("it holds no image, as after an unfinished download")
         series = max(self._file.series, key=lambda each: each.size)
         pages = [level.keyframe for level in series.levels]
         if not all(map(_is_rgb, pages)):

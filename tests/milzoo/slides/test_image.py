@@ -153,6 +153,13 @@ def test_a_sound_tiff_that_openslide_refuses_is_read(tmp_path, how):
         assert np.array_equal(squares(image), written())
 
 
+def test_an_unfinished_download_is_called_so(tmp_path, real_data):
+    for path in real_data("slides").rglob("*.svs"):
+        (tmp_path / "a.svs").write_bytes(path.read_bytes()[:1_000_000])
+        with pytest.raises(InputError, match=r"a\.svs is damaged.*unfinished download"):
+            SlideImage(tmp_path / "a.svs", in_bulk=True)
+
+
 @pytest.mark.parametrize("pixels", [PIXELS[..., 0], PIXELS.astype(np.uint16)])
 def test_a_sound_tiff_that_cannot_be_used_is_not_called_damaged(tmp_path, pixels):
     tifffile.imwrite(tmp_path / "a.tif", pixels)

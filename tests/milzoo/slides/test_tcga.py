@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file
 
@@ -194,6 +195,18 @@ def test_end_to_end_training_moves_the_encoder(download, tmp_path, weights, no_r
     after = {name.removeprefix("embedder.backbone.model."): value for name, value in after.items()}
     assert not torch.equal(after["conv1.0.weight"], before["conv1.0.weight"])
     assert torch.equal(after["bn1.running_mean"], before["bn1.running_mean"])
+
+
+def test_a_preset_is_trained_end_to_end(download, tmp_path, no_report):
+    smaller = {"embed_dim": 16, "depth": 1, "init_values": 1e-5}
+    before = timm.create_model("vit_large_patch16_224", num_classes=0, **smaller).state_dict()
+    torch.save(before, tmp_path / "uni.bin")
+    spec = f"timm:name=uni,weights={tmp_path / 'uni.bin'},options=[embed_dim=16,depth=1]"
+    small = {"train.epochs": 1, "train.tiles": 2, "eval.tiles": 2, "data.crop": 32}
+    suite = bench.Suite.load("tcga32-e2e", download).updated(small | {"model.embedder": spec})
+    assert run(tmp_path, ["mean"], suite).leaderboard.trials[0] == 1
+    after = load_file(next(tmp_path.rglob("runs/**/*.safetensors")))
+    assert not torch.equal(after["embedder.backbone.model.cls_token"], before["cls_token"])
 
 
 def test_chunks_change_no_gradient(weights, monkeypatch):
