@@ -17,7 +17,7 @@ from bench.leaderboard.board import Board, BoardInfo, with_bare_poolers
 from bench.leaderboard.choices import choose
 from bench.leaderboard.entries import Entries, enter
 from bench.leaderboard.index import write_index
-from bench.leaderboard.naming import board_name, supersede
+from bench.leaderboard.naming import board_name, supersede, superseded_by
 from bench.leaderboard.summary import encoder_gaps, summarise
 from bench.output import markup
 from bench.protocol.hashing import checksum
@@ -110,6 +110,7 @@ def publish(
         for path, content in stored.items():
             if not path.exists() or path.read_bytes() != content:
                 write_file(path, content)
+        revived = superseded_by(board)  # The index left it out, and must now take it in.
         supersede(board)
         result = Result(board, entries.failed, tuple(entries.sweeps))
         # The stamp is written last, so a command that is killed on the way leaves work to redo.
@@ -117,9 +118,9 @@ def publish(
             board.run_folder / ".published",
             checksum(b"".join(stored.values())) + __version__,
         )
-        made = [board.folder / file for file in _MADE]
+        made = [*(board.folder / file for file in _MADE), board.folder.with_name("index.html")]
         made += [*(board.run_folder / file for file in run_tables.FILES), stamp]
-        if not all(path.exists() for path in made) or stamp.read_text() != state:
+        if revived or not all(path.exists() for path in made) or stamp.read_text() != state:
             run_tables.write_splits(experiment, board.run_folder)
             run_tables.write_predictions(board)
             _render(result)
@@ -195,7 +196,7 @@ def _remove_scratch(*folders: Path) -> None:
 
 
 def _render(result: Result) -> None:
-    from bench.report.page import write_report  # Seaborn takes over a second to import.
+    from bench.report.page import write_report  # Matplotlib is slow to import.
 
     board, summary = result.board, result.summary
     figure_data.refresh(board)
@@ -214,4 +215,6 @@ def _render(result: Result) -> None:
 
 def _render_index(folder: Path) -> None:
     """All that is made from several boards, so that none of it outlives a change to one."""
-    write_index(folder)
+    from bench.report.page import write_site
+
+    write_site(write_index(folder))

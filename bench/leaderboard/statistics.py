@@ -43,7 +43,7 @@ class Noise(NamedTuple):
         if not weights.sum():  # What a seed does to all rows alike cancels in a gap.
             by_row = ((by_row[:, None] + by_row) / 2 - covariance)[np.triu_indices(len(by_row), 1)]
         typical = np.median(by_row) * (varies @ weights**2)
-        return own + self.borrowed * np.maximum(typical - own, 0)
+        return np.asarray(own + self.borrowed * np.maximum(typical - own, 0))
 
 
 class Gap(NamedTuple):
