@@ -6,11 +6,9 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
-from bench.leaderboard.index import Index
 from bench.leaderboard.ranks import write_summary
 from bench.leaderboard.summary import summarise
 from bench.publish import rewrite_all
-from bench.report.site import write_site
 from tests.bench.report.boards import HOSTILE_CLASS, HOSTILE_POOLER, add_sweep, make_board
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -35,7 +33,6 @@ def board(tmp_path_factory):
         {"first": board} | {f"task {n}": other for n in range(22)},
     )
     rewrite_all([board.folder, other.folder], None, None, None)
-    write_site(Index.read(out / "leaderboards"))
     return board
 
 
