@@ -41,7 +41,7 @@ def kaplan_meier(board: Board, rows: Mapping[str, RowFigures]) -> Chart | None:
 def _log_rank(risk: RiskGroups) -> str:
     if risk.p is None:
         return "no log-rank test possible"
-    return "log-rank p < 0.001" if risk.p < 0.001 else f"log-rank p = {risk.p:.3f}"
+    return "nominal log-rank p " + ("< 0.001" if risk.p < 0.001 else f"= {risk.p:.3f}")
 
 
 def _curves(ax: Axes, risk: RiskGroups) -> None:

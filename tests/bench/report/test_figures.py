@@ -107,7 +107,7 @@ def test_the_numbers_at_risk_stand_under_their_times(tmp_path):
     assert [text.get_text() for text in ax.texts] == expected
     assert [text.xy[0] for text in ax.texts[2:8]] == ax.get_xticks().tolist()
     assert ax.lines[0].get_ydata()[50] > ax.lines[1].get_ydata()[50]
-    assert ax.get_title() == "mean\nlog-rank p < 0.001"
+    assert ax.get_title() == "mean\nnominal log-rank p < 0.001"
 
 
 def test_predictions_are_drawn_against_the_true_values_in_their_units(tmp_path):
