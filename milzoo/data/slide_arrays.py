@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milzoo.data.findings import Flaw, Unusable
+from milzoo.data.row_chunks import read_row_chunks
 
 MAX_TILES = 10_000_000
 MAX_VALUES = 2**32
@@ -73,4 +74,6 @@ def loaded(stored: Any) -> NDArray[Any]:
                 "far more than the file holds" if hollow else f"the limit is {MAX_TILES:,} tiles"
             )
             raise Unusable(Flaw.TOO_LARGE, f"shape {stored.shape}, {cause}")
+        if (values := read_row_chunks(stored)) is not None:
+            return values
     return as_array(stored)
