@@ -114,7 +114,7 @@ def cohort_from_arrays(
         advice = "Give `patients`. To split by bag on purpose, give the ids as `patients` too."
         error = stem_error({record.id: record.label for record in records}, advice)
         findings.errors += [error] if error else []
-    surveys = {name: survey(partial(read, name)) for name in names}
+    surveys = {name: survey(partial(read, name))[0] for name in names}
     compare_slides(surveys, {}, None, findings)
     return assemble(
         with_people(records, people, findings.notes),

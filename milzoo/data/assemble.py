@@ -34,9 +34,8 @@ def assemble(
         shared: If given, the store also holds these slides and those that `only` removes, and the
             cohort gets a view of it.
     """
-    known = any(record.patient for record in records)
-    by_patient = bag == "patient" or (bag is None and reader.about_patients and known)
-    if by_patient and not known:
+    by_patient = _by_patient(records, reader, bag)
+    if by_patient and not any(record.patient for record in records):
         findings.errors.append("--bag patient needs patients. Name them with --patient-column.")
     if by_patient:
         _check_patient_labels([r for r in records if r.id not in findings.skipped], findings)
@@ -90,8 +89,19 @@ def assemble(
     )
 
 
+def stored_order(records: Sequence[SlideRecord], reader: LabelReader, bag: str | None) -> list[str]:
+    """The slides in the order in which `assemble` would store them, if it kept them all."""
+    ordered = sorted(records, key=_patient) if _by_patient(records, reader, bag) else records
+    return [record.id for record in ordered]
+
+
 def unused_coords_note(reason: str) -> list[str]:
     return [f"Coordinates are not used: {reason}."] if reason else []
+
+
+def _by_patient(records: Sequence[SlideRecord], reader: LabelReader, bag: str | None) -> bool:
+    known = any(record.patient for record in records)
+    return bag == "patient" or (bag is None and reader.about_patients and known)
 
 
 def _patient(slide: SlideRecord) -> str:

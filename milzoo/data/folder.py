@@ -43,6 +43,13 @@ class SlideFiles:
         """`stamp`, as it was when first asked for."""
         return self.stamp()
 
+    def size(self) -> int:
+        """Of the feature file, in bytes."""
+        try:
+            return Path(self.features).stat().st_size
+        except OSError:  # reading it will say what is wrong
+            return 0
+
     def stamp(self) -> str:
         """Text that changes when a file does, even if a copy kept its size and date."""
         paths = list(filter(None, (self.features, self.coords, self.labels)))

@@ -1,28 +1,28 @@
 """The ways in: feature files with a label table, feature files alone, or arrays in memory."""
 
-from collections.abc import Collection, Mapping, Sequence
+import gc
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from milzoo.data.arrays import cohort_from_arrays
-from milzoo.data.assemble import assemble, unused_coords_note
-from milzoo.data.cache import survey_files
+from milzoo.data.assemble import assemble, stored_order, unused_coords_note
+from milzoo.data.cache import surveyed
 from milzoo.data.cohort import Cohort
-from milzoo.data.findings import Findings, Flaw, Unusable
+from milzoo.data.findings import Findings, Flaw
 from milzoo.data.folder import FeatureFolder, SlideFiles
 from milzoo.data.labels import LabelTable, read_label_table
 from milzoo.data.packing import Packer
 from milzoo.data.readers import is_feature_file, read_slide
 from milzoo.data.records import read_records
-from milzoo.data.slide_arrays import SlideArrays
 from milzoo.data.source import CohortSource
 from milzoo.data.splits import external_split, ready_splits
 from milzoo.data.store import FeatureStore
-from milzoo.data.survey import Survey, compare_slides, shaped
+from milzoo.data.survey import compare_slides, shaped
 from milzoo.data.targets import label_reader, target_columns, with_patho_bench
 from milzoo.data.unnamed_patients import unnamed_patients
 from milzoo.data.where import where_columns
@@ -37,6 +37,17 @@ _NOT_STORED |= {"ordered", "positive_class", "negative_class"}
 _TARGET = {"label_column", "time_column", "event_column", "censored_column", "task", "classes"}
 
 
+@contextmanager
+def _collecting_only_new_objects() -> Iterator[None]:
+    """Or the garbage collector searches all of torch's objects again every few thousand slides."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@_collecting_only_new_objects()
 def load_cohort(
     source: CohortSource, cache: Path, only: Collection[str] | None = None, share: bool = False
 ) -> Cohort:
@@ -68,32 +79,34 @@ def load_cohort(
 
     all_targets = share and source.skip_unlabelled
     needed = {record.id for record in records if all_targets or record.id not in findings.skipped}
-    files: dict[str, SlideFiles] = {}
-    surveys: dict[str, Survey] = {}
-    for each in tables:
-        own = {s: f for s, f in each.files.items() if s in needed and s not in each.unwanted}
-        files |= own
-        surveys |= survey_files(cache, each.folder.root, own.values())
-    ours = {slide: facts for slide, facts in surveys.items() if slide not in findings.skipped}
-    names = {slide: found.name for slide, found in files.items()}
-    features = compare_slides(ours, names, source.encoder, findings)
+    found = {
+        slide: (each.folder.root, files)
+        for each in tables
+        for slide, files in each.files.items()
+        if slide in needed and slide not in each.unwanted
+    }
+    in_order = [found[s] for s in stored_order(records, reader, source.bag) if s in found]
     owner = [
         (key, str(value.resolve() if isinstance(value, Path) else value))
         for key, value in source
         if value and key not in _NOT_STORED and not (all_targets and key in _TARGET)
     ]
     owner += [("only", "")] * (only is not None and not share)
-    sound = [s for s, facts in surveys.items() if all_targets and facts.width == features.width]
-    cohort = assemble(
-        records,
-        reader,
-        Packer(surveys, partial(_read_unchanged, files), cache, owner, source.pitch),
-        splits,
-        findings,
-        bag=source.bag,
-        only=only,
-        shared=sound if share else None,
-    )
+    with _checked(in_order, cache, owner, source.pitch) as packer:
+        ours = {s: facts for s, facts in packer.surveys.items() if s not in findings.skipped}
+        names = {slide: files.name for slide, (_, files) in found.items()}
+        features = compare_slides(ours, names, source.encoder, findings)
+        sound = [s for s, f in packer.surveys.items() if all_targets and f.width == features.width]
+        cohort = assemble(
+            records,
+            reader,
+            packer,
+            splits,
+            findings,
+            bag=source.bag,
+            only=only,
+            shared=sound if share else None,
+        )
     roles = {
         "slide": tables[0].slide_column,
         **targets[0],
@@ -148,6 +161,7 @@ class Slides:
         )
 
 
+@_collecting_only_new_objects()
 def load_slides(
     features: Path,
     cache: Path,
@@ -170,17 +184,17 @@ def load_slides(
     for found in filter(is_feature_file, folder.slides):
         if (first := files.setdefault(found.id, found)) is not found:
             findings.flag(found.id, Flaw.MANY_FILES, f"{first.name}, {found.name}")
-    surveys = survey_files(cache, features, files.values())
-    names = {slide: found.name for slide, found in files.items()}
-    made = compare_slides(surveys, names, encoder, findings)
-    if not (ids := sorted(filter(findings.keeps, files))):
-        findings.errors.append(f"{features} holds no usable feature file.")
-    findings.settle()
     owner = [str(features.resolve()), pitch, own_pitch]
-    packer = Packer(surveys, partial(_read_unchanged, files), cache, owner, own_pitch, pitch)
-    steps, no_coords = packer.steps(ids)
-    store = packer.store([[slide] for slide in ids], steps)
-    with_coords = frozenset(slide for slide in ids if surveys[slide].has_coords)
+    in_order = [(features, files[slide]) for slide in sorted(files)]
+    with _checked(in_order, cache, owner, own_pitch, pitch) as packer:
+        names = {slide: found.name for slide, found in files.items()}
+        made = compare_slides(packer.surveys, names, encoder, findings)
+        if not (ids := sorted(filter(findings.keeps, files))):
+            findings.errors.append(f"{features} holds no usable feature file.")
+        findings.settle()
+        steps, no_coords = packer.steps(ids)
+        store = packer.store([[slide] for slide in ids], steps)
+    with_coords = frozenset(slide for slide in ids if packer.surveys[slide].has_coords)
     notes = (*findings.notes, *unused_coords_note(no_coords))
     return Slides(tuple(ids), store, made.encoder, notes, files, steps, with_coords, made.made_with)
 
@@ -212,9 +226,24 @@ def _read_tables(source: CohortSource, findings: Findings) -> Sequence[LabelTabl
     return tables
 
 
-def _read_unchanged(files: Mapping[str, SlideFiles], slide: str) -> SlideArrays:
-    """Read a slide that was surveyed. A store must not hold tiles that were never checked."""
-    read = read_slide(files[slide])
-    if files[slide].stamp() != files[slide].signature:
-        raise Unusable(Flaw.UNFINISHED)
-    return read
+@contextmanager
+def _checked(
+    slides: Sequence[tuple[Path, SlideFiles]],
+    cache: Path,
+    owner: object,
+    own_pitch: float | None,
+    pitch: float | None = None,
+) -> Iterator[Packer]:
+    """A packer of the `slides`, for use within the block. See `surveyed` and `Packer`."""
+    files = {found.id: found for _, found in slides}
+    with surveyed(cache, slides) as (surveys, draft):
+        yield Packer(
+            surveys,
+            lambda slide: read_slide(files[slide]),
+            cache,
+            owner,
+            own_pitch,
+            pitch,
+            draft,
+            changed=lambda slide: files[slide].stamp() != files[slide].signature,
+        )

@@ -1,6 +1,7 @@
 """From surveyed slides to a store: one float type, one scale, and a bag's slides together."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milzoo.data.cache import cached_store
-from milzoo.data.findings import Unusable
+from milzoo.data.draft import Draft
+from milzoo.data.findings import Flaw, Unusable
 from milzoo.data.grid import WORKING_PITCH, Step, resolve_steps, to_working_scale
 from milzoo.data.slide_arrays import SlideArrays
 from milzoo.data.store import FeatureStore, StoreView, Tiles
 from milzoo.data.survey import Survey, shaped
+from milzoo.data.threads import map_slides
+from milzoo.data.values import mean_and_variance
 from milzoo.errors import InputError, counted, some
 
 
@@ -26,6 +30,8 @@ class Packer:
         owner: See `cached_store`.
         own_pitch: The step in the slides' own units, if the user gave it.
         pitch: The step in the store. By default `own_pitch`, or else `WORKING_PITCH`.
+        draft: Takes the place of `read`, if it holds the slides as the store needs them.
+        changed: Whether a slide's files have changed since its survey began.
     """
 
     surveys: Mapping[str, Survey]
@@ -34,6 +40,8 @@ class Packer:
     owner: object = None
     own_pitch: float | None = None
     pitch: float | None = None
+    draft: Draft | None = None
+    changed: Callable[[str], bool] = lambda slide: False
 
     def steps(self, slides: Sequence[str]) -> tuple[dict[str, float], str]:
         """Each slide's step in its own units; or none, and why not if there are coordinates."""
@@ -55,35 +63,42 @@ class Packer:
 
     def store(self, bags: Sequence[Sequence[str]], steps: Mapping[str, float]) -> FeatureStore:
         """The store of `bags`, each a list of slides."""
-        facts = [self.surveys[slide] for bag in bags for slide in bag]
+        names = [slide for bag in bags for slide in bag]
+        facts = [self.surveys[slide] for slide in names]
         dtype = np.float16 if all(f.half for f in facts) else np.float32
         labelled, pooled = any(f.has_labels for f in facts), len(facts) > len(bags)
         pitch = float(self.pitch or self.own_pitch or WORKING_PITCH)
+        draft = self.draft if self.draft and self.draft.fit(names, dtype) else None
 
         def pack(bag: Sequence[str]) -> Tiles:
-            slides = [self._read_again(slide) for slide in bag]
+            slides = [self._arrays(slide, draft) for slide in bag]
             sizes = [len(slide.features) for slide in slides]
             coords = [
                 to_working_scale(slide.coords, steps[name], pitch, on_grid=not self.own_pitch)
                 for name, slide in zip(bag, slides, strict=True)
                 if steps and slide.coords is not None
             ]
+            features = _joined([slide.features.astype(dtype, copy=False) for slide in slides])
             return Tiles(
-                _joined([slide.features.astype(dtype, copy=False) for slide in slides]),
+                features,
                 _joined(coords) if coords else None,
                 np.repeat(np.arange(len(bag)), sizes) if pooled else None,
                 _joined([_tile_labels(slide) for slide in slides]) if labelled else None,
+                mean_and_variance(features),
             )
 
         content = [
             [(f.digest, f.extras, f.half) for f in facts],
             list(map(len, bags)),
-            [steps.get(slide) for bag in bags for slide in bag],
+            [steps.get(slide) for slide in names],
             bool(self.own_pitch),
         ]
-        return cached_store(
-            self.cache, self.owner, content, map(pack, bags), pitch if steps else None
-        )
+        size = sum(f.tiles * f.width for f in facts) * np.dtype(dtype).itemsize
+        written = draft.features if draft else None
+        with closing(map_slides(pack, bags, size, "Packing", "bags")) as packed:
+            return cached_store(
+                self.cache, self.owner, content, packed, pitch if steps else None, written
+            )
 
     def view(
         self,
@@ -110,9 +125,12 @@ class Packer:
         chosen = np.array([numbers[bag] for bag in bags], dtype=np.int32)
         return StoreView(self.store(every, all_steps).folder, chosen, hidden)
 
-    def _read_again(self, slide: str) -> SlideArrays:
+    def _arrays(self, slide: str, draft: Draft | None) -> SlideArrays:
         try:
-            return shaped(self.read(slide))
+            arrays = draft.read(slide) if draft else shaped(self.read(slide))
+            if self.changed(slide):  # a store must not hold tiles that were never checked
+                raise Unusable(Flaw.UNFINISHED)
+            return arrays
         except Unusable as unusable:
             raise InputError(
                 f"Slide {slide} changed while it was being read. Run again when it is complete."

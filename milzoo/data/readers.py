@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,19 @@ from milzoo.data.table import column_key
 from milzoo.errors import InputError
 
 _TABLE_KEYS = frozenset(map(column_key, (*columns.EVERY, "train")))
+_ONE_AT_A_TIME = Lock()
 
 
 def read_slide(files: SlideFiles) -> SlideArrays:
-    """Read a slide's features and what lies beside them, or raise `Unusable`."""
+    """Read a slide's features and what lies beside them, or raise `Unusable`.
+
+    Threads take turns: h5py allows no more, and torch has one list of safe types for them all.
+    """
+    with _ONE_AT_A_TIME:
+        return _read_slide(files)
+
+
+def _read_slide(files: SlideFiles) -> SlideArrays:
     if files.unfinished:
         raise Unusable(Flaw.UNFINISHED, "its twin in pt_files was never written")
     path = Path(files.features)

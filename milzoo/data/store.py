@@ -16,10 +16,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from milzoo.data.values import float32_blocks, mean_and_variance
 from milzoo.files import write_file
 
 _INDEX = "index.json"
-_TYPES = {"features": np.float32, "coords": np.float32, "slides": np.int64, "labels": np.int16}
+_TYPES = {"coords": np.float32, "slides": np.int64, "labels": np.int16}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,14 @@ class Tiles:
         coords: (tiles, 2), at the cohort's working scale.
         slides: (tiles,): which of the bag's slides each tile is from.
         labels: (tiles,): each tile's class, or -1 where it is not known.
+        moments: `mean_and_variance(features)`, if a thread has worked it out ahead.
     """
 
     features: NDArray[Any]
     coords: NDArray[Any] | None = None
     slides: NDArray[Any] | None = None
     labels: NDArray[Any] | None = None
+    moments: NDArray[np.float64] | None = None
 
 
 class FeatureStore:
@@ -61,11 +64,19 @@ class FeatureStore:
         return FeatureStore, (self.folder,)
 
     @classmethod
-    def write(cls, folder: Path, bags: Iterable[Tiles], pitch: float | None) -> FeatureStore:
-        """Pack `bags` into a new `folder`, holding one at a time. On an error, leave nothing."""
+    def write(
+        cls, folder: Path, bags: Iterable[Tiles], pitch: float | None, features: Path | None = None
+    ) -> FeatureStore:
+        """Pack `bags` into a new `folder`, holding one at a time. On an error, leave nothing.
+
+        Args:
+            features: A file that holds the bags' features already. It is moved into the store.
+        """
         folder.mkdir(parents=True)
         try:
-            index = _pack(folder, bags, pitch)
+            index = _pack(folder, bags, pitch, with_features=features is None)
+            if features:
+                shutil.move(features, folder / "features")
             (folder / _INDEX).write_text(json.dumps(index))
         except BaseException:
             shutil.rmtree(folder)
@@ -141,7 +152,7 @@ class StoreView(FeatureStore):
         key = xxhash.xxh3_128_hexdigest(self._bags.tobytes() + repr(self._hidden).encode())
         if not (path := self.folder / "views" / key).exists():
             digest = _new_digest(self.pitch)
-            arrays = {name: self._map(name) for name in _TYPES if name in self._layout}
+            arrays = {name: self._map(name) for name in self._layout if name != "moments"}
             for start, size in zip(self.offsets, self.sizes, strict=False):
                 _add(digest, {name: array[start : start + size] for name, array in arrays.items()})
             write_file(path, digest.hexdigest())
@@ -167,36 +178,39 @@ def _new_digest(pitch: float | None) -> xxhash.xxh3_128:
 
 
 def _add(digest: xxhash.xxh3_128, bag: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    """Hash a bag's arrays, and return them in the types in which they were hashed."""
-    arrays = {
-        name: np.ascontiguousarray(bag[name], dtype)
-        for name, dtype in _TYPES.items()
-        if bag.get(name) is not None
-    }
-    for name, array in arrays.items():
-        digest.update(f"{name}{array.shape}".encode())
-        digest.update(array.data)
+    """Hash a bag's arrays, and return them as they are stored. Features are hashed as float32."""
+    features = bag["features"]
+    digest.update(f"features{features.shape}".encode())
+    for block in float32_blocks(features):
+        digest.update(block.data)
+    arrays = {"features": features}
+    for name, dtype in _TYPES.items():
+        if bag.get(name) is not None:
+            arrays[name] = array = np.ascontiguousarray(bag[name], dtype)
+            digest.update(f"{name}{array.shape}".encode())
+            digest.update(array.data)
     return arrays
 
 
-def _pack(folder: Path, bags: Iterable[Tiles], pitch: float | None) -> dict[str, Any]:
+def _pack(
+    folder: Path, bags: Iterable[Tiles], pitch: float | None, with_features: bool
+) -> dict[str, Any]:
     digest = _new_digest(pitch)
     sizes: list[int] = []
     layout: dict[str, tuple[str, tuple[int, ...]]] = {}
     with ExitStack() as stack:
         files = {}
         for bag in bags:
-            content = _add(digest, vars(bag))
-            values = content["features"]
-            moments = [values.mean(0, dtype=np.float64), values.var(0, dtype=np.float64)]
-            arrays = content | {"features": bag.features, "moments": np.array([moments])}
+            moments = mean_and_variance(bag.features) if bag.moments is None else bag.moments
+            arrays = _add(digest, vars(bag)) | {"moments": moments[None]}
             rows = {name: (array.dtype.str, array.shape[1:]) for name, array in arrays.items()}
             if not sizes:
                 layout = rows
-                files = {name: stack.enter_context((folder / name).open("wb")) for name in rows}
+                names = [name for name in rows if with_features or name != "features"]
+                files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
             if rows != layout:
                 raise ValueError(f"Bag {len(sizes)} is laid out as {rows}, the first as {layout}.")
-            for name, array in arrays.items():
-                files[name].write(np.ascontiguousarray(array).data)
-            sizes.append(len(values))
+            for name, file in files.items():
+                file.write(np.ascontiguousarray(arrays[name]).data)
+            sizes.append(len(bag.features))
     return {"digest": digest.hexdigest(), "pitch": pitch, "sizes": sizes, "layout": layout}

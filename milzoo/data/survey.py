@@ -13,6 +13,7 @@ from milzoo.data.findings import Findings, Flaw, Unusable
 from milzoo.data.grid import measure_step
 from milzoo.data.made_with import encoder_key
 from milzoo.data.slide_arrays import SlideArrays
+from milzoo.data.values import float32_blocks
 from milzoo.errors import counted
 
 _Value = TypeVar("_Value")
@@ -53,19 +54,27 @@ class CommonFeatures(NamedTuple):
     made_with: dict[str, str]
 
 
-def survey(read: Callable[[], SlideArrays]) -> Survey:
+def survey(read: Callable[[], SlideArrays]) -> tuple[Survey, SlideArrays | None]:
+    """The facts about a slide and, if it is sound, its arrays with float16 or float32 features."""
     try:
         slide = shaped(read())
-        values = _finite(slide.features)
+        half = slide.features.dtype.char == "e"
+        with np.errstate(over="ignore"):
+            values = slide.features.astype(np.float16 if half else np.float32, copy=False)
+        digest = xxhash.xxh3_128(f"float32{values.shape}".encode())
+        for block in float32_blocks(values):
+            if not np.isfinite(block).all():
+                raise _not_finite(slide.features, values)
+            digest.update(block.data)
     except Unusable as unusable:
-        return Survey(unusable.flaw.name, unusable.detail)
+        return Survey(unusable.flaw.name, unusable.detail), None
     stated = slide.tile * (1 - slide.overlap) if slide.tile and slide.overlap < 1 else None
     step, sure = (None, False) if slide.coords is None else measure_step(slide.coords, stated)
-    return Survey(
+    facts = Survey(
         tiles=values.shape[0],
         width=values.shape[1],
-        half=slide.features.dtype.char == "e",
-        digest=_digest(values),
+        half=half,
+        digest=digest.hexdigest(),
         extras=_digest(slide.coords) + _digest(slide.labels),
         has_coords=slide.coords is not None,
         has_labels=slide.labels is not None,
@@ -75,6 +84,7 @@ def survey(read: Callable[[], SlideArrays]) -> Survey:
         stated=slide.stated,
         misfit=slide.misfit,
     )
+    return facts, replace(slide, features=values)
 
 
 def shaped(slide: SlideArrays) -> SlideArrays:
@@ -153,16 +163,13 @@ def _commonest(values: Iterable[_Value]) -> _Value | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def _finite(features: NDArray[Any]) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):
-        values = features.astype(np.float32, copy=False)
-    if np.isfinite(values).all():
-        return values
+def _not_finite(features: NDArray[Any], values: NDArray[Any]) -> Unusable:
+    """`values` are the `features` as they would be stored."""
     flaw, culprit = Flaw.NOT_FINITE, features
     if np.isfinite(features).all():
         flaw, culprit = Flaw.OVERFLOW, values
     rows = np.count_nonzero(~np.isfinite(culprit).all(1))
-    raise Unusable(flaw, f"{rows:,} of {counted(len(values), 'row')}")
+    return Unusable(flaw, f"{rows:,} of {counted(len(values), 'row')}")
 
 
 def _digest(array: NDArray[Any] | None) -> str:

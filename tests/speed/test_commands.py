@@ -1,10 +1,14 @@
 """Each command from a cold start, each Python entry point, and reading each format."""
 
+import os
 import shutil
+import time
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
+import torch
 
 import bench
 from bench.cli import main
@@ -118,3 +122,45 @@ def test_reading(benchmark, tmp_path, name, count, side, width):
     benchmark.pedantic(
         load_cohort, (source, cache), setup=lambda: shutil.rmtree(cache, True), rounds=2
     )
+
+
+@pytest.fixture(params=["pt", "h5", "h5 by rows"])
+def three_gigabytes(request, tmp_path):
+    """300 slides of 5,000 x 1,024 in float16. CLAM and TRIDENT write .h5 with a chunk a row."""
+    (folder := tmp_path / "features").mkdir()
+    features, coords = torch.randn(5000, 1024).half(), 256 * np.indices((50, 100)).reshape(2, -1).T
+    for number in range(300):
+        features[0, 0] = number  # Or the slides are refused as copies.
+        if request.param == "pt":
+            torch.save(features, folder / f"{number}.pt")
+            continue
+        with h5py.File(folder / f"{number}.h5", "w") as file:
+            chunks = (1, 1024) if request.param == "h5 by rows" else None
+            file.create_dataset("features", data=features.numpy(), chunks=chunks)
+            file["coords"] = coords
+    rows = [["slide_id", "patient_id", "label"], *([n, f"p{n}", n % 2] for n in range(300))]
+    yield CohortSource(features=folder, labels=formats.write_table(tmp_path / "labels.csv", rows))
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.benchmark(group="the first load of 3 GB")
+def test_first_load(benchmark, tmp_path, three_gigabytes):
+    """Against copying the files, in turns. Both read from memory, and neither syncs the disk."""
+    source, out, seconds = three_gigabytes, tmp_path / "out", {"copy": [], "load": []}
+    os.sync()
+
+    def timed(name, work, *arguments):
+        start = time.perf_counter(), time.process_time()
+        work(*arguments, out)
+        seconds[name].append((time.perf_counter() - start[0], time.process_time() - start[1]))
+
+    def copy():
+        shutil.rmtree(out, ignore_errors=True)
+        timed("copy", shutil.copytree, source.features)
+        shutil.rmtree(out)
+
+    benchmark.pedantic(timed, ("load", load_cohort, source), setup=copy, rounds=2)
+    best = {name: min(times) for name, times in seconds.items()}
+    benchmark.extra_info |= best | {"ratio": (ratio := best["copy"][0] / best["load"][0])}
+    told = (f"{name} {wall:.2f} s ({core:.2f} core s)," for name, (wall, core) in best.items())
+    print(f"\n{benchmark.name}:", *told, f"{ratio:.2f} of the speed of copying")

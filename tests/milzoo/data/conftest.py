@@ -1,5 +1,7 @@
 import pytest
 
+from milzoo.data import cache
+from milzoo.data import load as loading
 from milzoo.data.load import load_cohort
 from milzoo.data.source import CohortSource
 from milzoo.errors import InputError
@@ -37,6 +39,15 @@ def refusal(load):
         return str(refused.value)
 
     return refusal
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The ids of the slides that are read from their files."""
+    seen, read_slide = [], cache.read_slide
+    for module in (cache, loading):
+        monkeypatch.setattr(module, "read_slide", lambda f: seen.append(f.id) or read_slide(f))
+    return seen
 
 
 @pytest.fixture

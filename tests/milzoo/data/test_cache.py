@@ -7,21 +7,12 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from milzoo.data import cache
+from milzoo.data import cache, threads
 from milzoo.data import load as loading
 from milzoo.data.load import load_slides
 from milzoo.data.source import CohortSource
 from milzoo.errors import InputError
 from tests import formats
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """The ids of the slides that are read from their files."""
-    seen, read_slide = [], cache.read_slide
-    for module in (cache, loading):
-        monkeypatch.setattr(module, "read_slide", lambda f: seen.append(f.id) or read_slide(f))
-    return seen
 
 
 def change(slides, tmp_path):
@@ -86,7 +77,7 @@ def test_simultaneous_loads_build_once(slides, tmp_path, reads):
     with ThreadPoolExecutor(3) as pool:
         loaded = list(pool.map(lambda _: load_slides(root, tmp_path / "cache"), range(3)))
     assert len({each.store.folder for each in loaded}) == 1
-    assert reads.count("s00") == 2  # checked once, stored once
+    assert reads.count("s00") == 1
 
 
 def test_a_file_that_changes_after_its_check_is_not_stored(load, slides, tmp_path, monkeypatch):
@@ -98,7 +89,10 @@ def test_a_file_that_changes_after_its_check_is_not_stored(load, slides, tmp_pat
         load()
 
 
-def test_memory_does_not_grow_with_the_cohort(tmp_path):
+@pytest.mark.parametrize("small", [0, threads.SMALL_BYTES], ids=["in threads", "in turn"])
+def test_memory_does_not_grow_with_the_cohort(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(threads, "SMALL_BYTES", small)
+    monkeypatch.setattr(threads, "MAX_THREADS", 2)
     bag = np.zeros((1000, 64), np.float32)
     for number in range(60):
         np.save(formats.place(tmp_path / "features" / f"{number}.npy"), bag)
@@ -109,7 +103,7 @@ def test_memory_does_not_grow_with_the_cohort(tmp_path):
     assert peak < 15 * bag.nbytes
 
 
-def test_a_study_checks_and_packs_each_file_once(slides, tmp_path, reads):
+def test_a_study_reads_each_file_once(slides, tmp_path, reads):
     targets = {f"t{k}": ["" if n == k else n % 2 for n in range(12)] for k in range(10)}
     source = {
         "features": formats.npz(tmp_path / "features", slides),
@@ -118,4 +112,4 @@ def test_a_study_checks_and_packs_each_file_once(slides, tmp_path, reads):
     for target in [*targets, *targets]:
         each = CohortSource(**source, label_column=target, skip_unlabelled=True)
         assert len(loading.load_cohort(each, tmp_path / "cache", share=True).bags) == 11
-    assert sorted(reads) == sorted(2 * [slide.id for slide in slides])
+    assert sorted(reads) == [slide.id for slide in slides]
