@@ -22,6 +22,13 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "dataset", metavar="DATASET", help="tcga32, tcga-nsclc, camelyon16, or any other suite"
     )
+    parser.add_argument(
+        "--ready",
+        nargs="?",
+        const="",
+        metavar="ENCODER",
+        help="ready-made features and labels, in place of the slides",
+    )
     parser.add_argument("--to", metavar="DIR", help="default: where `run` looks for the data")
     parser.add_argument("--dry-run", action="store_true", help="print the plan and write nothing")
     parser.add_argument("--yes", action="store_true", help="do not ask before a large download")
@@ -31,7 +38,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--transfers", type=_positive, metavar="N", help="at once (default: 4; with --embed, 1)"
     )
-    parser.add_argument("--server", metavar="URL", help="a mirror of the GDC API or of the bucket")
+    parser.add_argument("--server", metavar="URL", help="a mirror, in place of the usual host")
     flag: dict[str, Any] = {"action": "store_const", "const": True}
     camelyon = parser.add_argument_group("CAMELYON16")
     camelyon.add_argument("--everything", **flag, help="also the masks and the other files")
@@ -56,6 +63,8 @@ def execute(arguments: Namespace) -> int:
     from milzoo.errors import InputError, unknown
 
     name, suite = arguments.dataset, None
+    if arguments.ready is not None:  # the suites of a group share their data
+        return _download_ready(arguments, Suite.load(members(name)[0], arguments.to))
     if name.endswith(".toml") or (name in list_suites() and members(name) == [name]):
         suite = Suite.load(name, arguments.to)
     dataset = (suite.file.dataset or "") if suite else name
@@ -115,9 +124,28 @@ def _download(arguments: Namespace, suite: Suite, dataset: str, server: Server) 
     if failed:
         say(f"{counted(len(failed), 'file')} failed. The same command tries again.", "bold")
         return TRIALS_FAILED
+    _say_done(arguments)
+    return 0
+
+
+def _download_ready(arguments: Namespace, suite: Suite) -> int:
+    from bench.download.dialogue import LARGE
+    from bench.download.ready.catalogue import installation
+    from bench.download.ready.dialogue import download
+
+    others = (*_TCGA, *prepare.SETTINGS, "everything", "transfers")
+    _refuse(arguments, others, "does not go with --ready")
+    job = installation(suite, arguments.ready, arguments.server)
+    if download(job, float("inf") if arguments.yes else LARGE, arguments.dry_run):
+        _say_done(arguments)
+    return 0
+
+
+def _say_done(arguments: Namespace) -> None:
+    from bench.output.terminal import say
+
     place = ["--data", arguments.to] if arguments.to else []
     say(f"Done. Next: python -m bench run {shlex.join(['--suite', arguments.dataset, *place])}")
-    return 0
 
 
 def _list(arguments: Namespace, dataset: str, server: Server) -> RemoteFiles[Any]:

@@ -29,13 +29,18 @@ def declare(parser: ArgumentParser) -> None:
         help="let each pooler try N candidates on each split, judged on validation",
     )
     parser.add_argument("--dry-run", action="store_true", help="print the plan and train nothing")
+    parser.add_argument("--yes", action="store_true", help="fetch missing data without asking")
+    parser.add_argument("--server", metavar="URL", help="a mirror to fetch it from")
     options.declare_experiment(parser)
 
 
 def execute(arguments: Namespace) -> int:
     from bench.cli.results import show_result, show_study
+    from bench.download.ready.dialogue import offer
 
     keywords = options.shared(arguments) | {"tune": arguments.tune}
+    for suite in options.suites(arguments):
+        offer(suite, arguments.data, arguments.server, arguments.yes)
     if arguments.dry_run:
         for suite, name in options.boards(arguments):
             _show_plan(bench.plan(suite, arguments.poolers, name=name, **keywords))

@@ -37,11 +37,13 @@ def get_consent(plan: DownloadPlan, yes: bool, advice: str) -> bool:
     """Whether to start. A disk that is too small is an error, which ends with `advice`."""
     if plan.wanted and plan.disk > _free(plan):
         raise InputError(f"The disk is {decimal(plan.disk - _free(plan))} too small. {advice}")
-    if yes or plan.traffic <= LARGE:
-        return True
+    return yes or plan.traffic <= LARGE or confirm(plan.traffic)
+
+
+def confirm(size: int) -> bool:
     if not sys.stdin.isatty():
-        raise InputError(f"This fetches {decimal(plan.traffic)}. To go ahead, add --yes.")
-    say(f"Fetch {decimal(plan.traffic)}? [y/N]")
+        raise InputError(f"This fetches {decimal(size)}. To go ahead, add --yes.")
+    say(f"Fetch {decimal(size)}? [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 

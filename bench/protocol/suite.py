@@ -88,7 +88,7 @@ class Suite:
         if data is not None:
             folder = Path(data).expanduser()
         elif file.dataset is not None:
-            folder = Path(os.environ.get("MILZOO_DATA") or "data").expanduser() / file.dataset
+            folder = usual_folder(file.dataset)
         else:
             folder = home
         # A public data set's place differs from reader to reader, so the command leaves it out.
@@ -197,6 +197,11 @@ class Suite:
                 f"--data, or set MILZOO_DATA to the folder that holds {self.file.dataset}/."
             ) from None
         return cohort
+
+
+def usual_folder(dataset: str) -> Path:
+    """Where a public data set is, unless the user names its folder."""
+    return Path(os.environ.get("MILZOO_DATA") or "data").expanduser() / dataset
 
 
 def _folders_as_text(data: dict[str, Any]) -> dict[str, Any]:

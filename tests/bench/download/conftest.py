@@ -30,6 +30,7 @@ def service(monkeypatch):
             guarded = only_service(getattr(socket.socket, name), lambda a: a[1])
             monkeypatch.setattr(socket.socket, name, guarded)
         monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
         monkeypatch.setattr(server_module, "WAITS", (0, 0, 0))
         # Nothing here speaks TLS, and reading the certificates would be most of each test's time.
         monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_: None)
