@@ -17,7 +17,7 @@ from bench.executors.workers import start_server
 from bench.protocol.settings import Settings
 from bench.training import hardware
 from bench.training.graphs import CudaRecorder
-from bench.training.lanes import Lane
+from bench.training.lanes import MOST_LANES, Lane
 from bench.trials.trial import Trial
 from milzoo.data.store import FeatureStore
 from milzoo.hardware import has_native_bf16
@@ -91,7 +91,7 @@ class LocalExecutor:
         """One for each worker."""
         if devices[0].type == "cpu":
             return [Setup(devices[0])] * min(self._count or sizing.cpu_workers(trials), len(trials))
-        asked = self._count and math.ceil(self._count / len(devices))
+        asked = self._count and min(math.ceil(self._count / len(devices)), MOST_LANES)
         lanes = asked or sizing.gpu_lanes(trials, min(map(_memory, devices)))
         setups = [Setup(device, lanes, sizing.room_for_bags, CudaRecorder) for device in devices]
         return setups[: self._count]

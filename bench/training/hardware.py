@@ -25,7 +25,8 @@ def find_devices(device: str) -> list[torch.device]:
     """The devices that `auto`, `cpu`, `cuda` or `cuda:N` stands for."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise InputError(f"Unknown device '{device}'. Valid: auto, cpu, cuda, cuda:N.")
-    count = 0 if device == "cpu" else torch.cuda.device_count()
+    # Torch also counts GPUs that it cannot use, as when their driver is too old for it.
+    count = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
     gpus = [torch.device("cuda", number) for number in range(count)]
     if device in ("auto", "cpu"):
         return gpus or [torch.device("cpu")]

@@ -5,6 +5,7 @@ few steps and hands over, and the GPU works on all lanes' steps at once. The ran
 switched with the lanes, so a trial cannot tell that it has company.
 """
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -15,6 +16,9 @@ import torch
 
 from bench.training.graphs import Recorder
 from bench.training.residency import ResidentBags
+
+MOST_LANES = 32
+"""On one GPU. Torch has so many streams, and further lanes would share them."""
 
 _STEPS_IN_A_TURN = 8
 
@@ -80,6 +84,9 @@ class Lane:
         """What the last trial made under this key, such as its graphs, or else a new one."""
         if key not in self._kept:
             self._kept.clear()
+            # Freeing a graph frees its stream's cuBLAS workspace, which later graphs would go on
+            # writing to. So none may be left for the garbage collector to find after they are made.
+            gc.collect()
             self._kept[key] = make()
         return self._kept[key]
 

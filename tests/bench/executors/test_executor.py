@@ -112,7 +112,7 @@ def test_auto_takes_a_gpu_unless_the_cores_are_faster(
 ):
     caplog.set_level("INFO")
     monkeypatch.setattr(sizing, "cores", lambda: cores)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    pretend_a_gpu(monkeypatch)
     store = SimpleNamespace(sizes=np.full(10, tiles), width=width)
     assert LocalExecutor(device=asked).device_for(store, Settings()) == device
     assert (f"on the {'GPU' if device == 'cuda' else 'CPU'}" in caplog.text) == (asked == "auto")
@@ -120,6 +120,22 @@ def test_auto_takes_a_gpu_unless_the_cores_are_faster(
 
 @pytest.mark.usefixtures("no_report")
 def test_small_bags_run_on_the_cpu_of_a_machine_with_a_gpu(tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    pretend_a_gpu(monkeypatch)
     result = bench.run(make_suite(), ["mean"], out=tmp_path, executor=LocalExecutor(1))
     assert [each["device"] for each in result.board.info.rows["mean"].environments] == ["cpu"]
+
+
+def pretend_a_gpu(monkeypatch, usable=True):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
+
+
+def test_auto_passes_over_a_gpu_whose_driver_is_too_old(monkeypatch):
+    pretend_a_gpu(monkeypatch, usable=False)
+    assert LocalExecutor().device == "cpu"
+
+
+@pytest.mark.parametrize(("workers", "lanes"), [(3, 3), (64, 32)])
+def test_each_lane_of_a_gpu_has_a_stream_to_itself(workers, lanes):
+    (setup,) = LocalExecutor(workers, "cpu").setups([], [torch.device("cuda", 0)])
+    assert setup.lanes == lanes

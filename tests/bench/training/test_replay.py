@@ -1,6 +1,7 @@
 """What a GPU does with steps, shown on a CPU: `meta` tensors, and a stand-in for CUDA graphs."""
 
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -126,6 +127,15 @@ def test_graphs_serve_a_rows_later_trials(tmp_path, replays):
     captures = replays.count("capture")
     assert run_trial(second, lane)[1] == run_trial(second, called())[1]
     assert replays.count("capture") < 1.2 * captures
+
+
+def test_a_rows_graphs_are_freed_before_the_next_rows_are_made():
+    lane = replaying()
+    graphs = lane.kept("one row", nn.Module)
+    graphs.cycle = [graphs]  # As the traceback of a failed import makes one.
+    old = weakref.ref(graphs)
+    del graphs
+    assert lane.kept("the next", lambda: old() is None)
 
 
 def test_replay_goes_on_from_a_checkpoint(tmp_path, monkeypatch):
