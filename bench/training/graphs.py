@@ -1,6 +1,7 @@
 """A step captured once, to be repeated without its Python: on a GPU, or by a stand-in on a CPU."""
 
 import gc
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
@@ -27,12 +28,15 @@ class CudaRecorder:
     """CUDA graphs. They share their working memory, so a step's outputs last until the next."""
 
     def __init__(self) -> None:
+        # Only this returns the memory of freed graphs. A capture that runs short cannot reclaim it.
+        torch.cuda.empty_cache()
         self._pool = torch.cuda.graph_pool_handle()
 
     def capture(self, step: Callable[[], None], generators: Sequence[torch.Generator]) -> Replay:
         graph = torch.cuda.CUDAGraph()
-        for generator in generators:
-            graph.register_generator_state(generator)
+        if torch.__version__ < "2.14":  # Later ones find them unasked, and deprecate this call.
+            for generator in generators:
+                graph.register_generator_state(generator)
         gc.disable()  # Freeing another graph would end the capture.
         try:
             # Unlike `torch.cuda.graph`, this neither waits for the GPU nor empties its cache.
@@ -48,7 +52,8 @@ class CudaRecorder:
 
     @contextmanager
     def forbid_waiting(self) -> Iterator[None]:
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # Torch says that it is a prototype.
+            torch.cuda.set_sync_debug_mode("error")
         try:
             yield
         finally:

@@ -1,5 +1,7 @@
 """These skip without a GPU."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,13 +35,13 @@ POOLERS = [
 @pytest.mark.parametrize("spec", POOLERS)
 def test_outputs_and_gradients_equal_the_cpus(spec):
     skip_without_extra(spec)
-    case, found = testing.Case(spec, num_classes=3), []
+    case, found = testing.Case(spec, num_classes=2 if spec == "torchmil" else 3), []
     for device in ("cpu", GPU):
         pooler, bags = case.pooler().double().to(device), case.bags(7, 30, 1).to(device)
         tiles = bags.features.double().requires_grad_()
         pooled = pooler(bags.with_features(tiles))
-        embedding = pooled.embedding if pooled.logits is None else pooled.logits
-        found.append([embedding, *torch.autograd.grad(embedding.sin().sum(), tiles)])
+        outputs = [t for t in (pooled.embedding, pooled.logits, pooled.scores) if t is not None]
+        found.append([*outputs, *torch.autograd.grad(sum(t.sin().sum() for t in outputs), tiles)])
     torch.testing.assert_close(*found, check_device=False)
 
 
@@ -69,11 +71,19 @@ def run_in(lane, trial, checkpoint=None):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("name", REPLAYABLE)
+@pytest.mark.parametrize("name", [*REPLAYABLE, "transmil:landmarks=4"])
 def test_a_replayed_trial_equals_a_called_one(tmp_path, name, precision):
     changes = {"train.precision": precision, "train.epochs": 2, "train.batch_size": 5}
     trial = make_trial(tmp_path, name, make_suite(24, coords=True).updated(changes), "cuda")
     assert run_in(replaying(), trial)[1] == run_trial(trial, Lane(GPU))[1]
+
+
+def test_the_memory_of_an_earlier_rows_graphs_is_returned(tmp_path):
+    lane, pools = replaying(), []
+    for name in ("mean", "max", "lse"):
+        run_in(lane, make_trial(tmp_path, name, device="cuda"))
+        pools.append(len({segment["segment_pool_id"] for segment in torch.cuda.memory_snapshot()}))
+    assert pools[-1] <= pools[0]
 
 
 @pytest.mark.parametrize("room", [0, 4000])
@@ -120,6 +130,7 @@ def test_lanes_change_no_score_and_a_step_that_waits_is_called(tmp_path, caplog)
 def test_a_resident_cohort_is_on_the_gpu_once(tmp_path):
     bags = list(np.random.default_rng(0).standard_normal((16, 4096, 512), np.float32))
     store = make_trial(tmp_path, "mean", bench.Suite.from_bags(bags, [0, 1] * 8)).cohort.store
+    gc.collect()  # The lanes of earlier tests hold memory until then.
     resident, before = ResidentBags(GPU, 10**10), torch.cuda.memory_allocated()
     for _ in range(3):
         draws = draw(store, np.arange(16), 0, np.random.default_rng(0), most=1)
