@@ -25,7 +25,7 @@ class Options(BaseModel):
         task: `witness`: a positive bag holds one to three 9s, a negative one none.
             `context`: every bag holds four 9s, which form a square in positive bags
             and do not touch in negative ones.
-        train: The number of bags in the training part. `val` and `test` likewise.
+        train: The number of bags in the training set. `val` and `test` likewise.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -41,7 +41,7 @@ def load(options: Options, folder: Path, workspace: Workspace) -> Cohort:
 
     images, digits = load_digits(return_X_y=True)
     random = np.random.default_rng(0)
-    # The images are divided first, so that no handwriting sample is seen in two parts.
+    # The images are divided first, so that no handwriting sample is seen in two sets.
     nines = _divide(random.permutation(np.flatnonzero(digits == 9)))
     others = _divide(random.permutation(np.flatnonzero(digits != 9)))
     sizes = {"train": options.train, "val": options.val, "test": options.test}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from bench.training.lanes import Lane
 from bench.trials.identity import PortableDropout
 from bench.trials.running import run_trial
 from tests.cohorts import make_suite, make_trial
@@ -40,5 +41,5 @@ def test_golden_result(tmp_path, name):
     suite = make_suite(24, classes=3, coords=True).updated({"train.batch_size": 4})
     trial = make_trial(tmp_path, name, suite)
     with PortableDropout():
-        record, _ = run_trial(trial, torch.device("cpu"))
+        record, _ = run_trial(trial, Lane(torch.device("cpu")))
     assert record.test["cross_entropy"] == pytest.approx(TEST_CROSS_ENTROPY[name], abs=2e-4)
