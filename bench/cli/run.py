@@ -36,10 +36,12 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from bench.cli.results import show_result, show_study
-    from bench.download.ready.dialogue import offer
+    from bench.download.ready.catalogue import needs_ready
 
     keywords = options.shared(arguments) | {"tune": arguments.tune}
-    for suite in options.suites(arguments):
+    for suite in filter(needs_ready, options.suites(arguments)):
+        from bench.download.ready.dialogue import offer
+
         offer(suite, arguments.data, arguments.server, arguments.yes)
     if arguments.dry_run:
         for suite, name in options.boards(arguments):

@@ -24,7 +24,7 @@ class Remote:
     md5: str | None
 
     def __post_init__(self) -> None:
-        if not _PATH.fullmatch(self.path):
+        if not is_safe(self.path):
             raise ValueError("its name is not safe to write")
 
     @property
@@ -41,6 +41,11 @@ class RemoteFiles(Generic[File]):
 
     files: list[File] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
+
+
+def is_safe(path: str) -> bool:
+    """Whether a path from a server stays within the folder that it is written to."""
+    return bool(_PATH.fullmatch(path))
 
 
 def partial(target: Path) -> Path:

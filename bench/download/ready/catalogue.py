@@ -1,12 +1,15 @@
 """Which suites can run on ready-made features, and where those go."""
 
-from bench.download.ready import hipt
+from importlib import import_module
+
 from bench.download.ready.install import Installation
 from bench.protocol.suite import Suite, usual_folder
 from milzoo.data.walk import list_folder
 from milzoo.errors import InputError, unknown
 
-_MODULES = {"tcga32": hipt, "tcga-nsclc": hipt, hipt.SHARED: hipt}
+_MODULES = {"camelyon16": "camelyon", "panda": "panda"}
+_MODULES |= dict.fromkeys(["tcga", "tcga32", "tcga-nsclc"], "hipt")
+"""Each has `ENCODERS` and `source`. They are slow to import, and every run imports this file."""
 
 
 def has_ready(suite: Suite) -> bool:
@@ -16,7 +19,10 @@ def has_ready(suite: Suite) -> bool:
 def needs_ready(suite: Suite) -> bool:
     """Whether the suite has no data, and the user has asked for no features of their own."""
     own = "features" in suite.file.data or any(k.startswith("data.prepare") for k in suite.changed)
-    return has_ready(suite) and not own and not any(list_folder(suite.folder))
+    if own or not has_ready(suite):
+        return False
+    folders, files = list_folder(suite.folder)
+    return not folders and files in ([], ["train.csv"])  # PANDA's labels, from Kaggle
 
 
 def installation(suite: Suite, encoder: str | None, server: str | None) -> Installation:
@@ -24,7 +30,7 @@ def installation(suite: Suite, encoder: str | None, server: str | None) -> Insta
     dataset, folder = suite.file.dataset or "", suite.folder
     if not has_ready(suite):
         raise InputError(f"There are no ready-made features that {suite.name} can use.")
-    module = _MODULES[dataset]
+    module = import_module(f"{__package__}.{_MODULES[dataset]}")
     chosen = (encoder or next(iter(module.ENCODERS))).lower()
     if chosen not in module.ENCODERS:
         raise unknown(f"encoder of {dataset}", chosen, module.ENCODERS)

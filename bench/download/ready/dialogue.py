@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from bench.download.dialogue import LARGE, confirm
 from bench.download.plan import free_space
-from bench.download.ready.catalogue import installation, needs_ready
+from bench.download.ready.catalogue import installation
 from bench.download.ready.install import Installation
 from bench.output.terminal import say
 from bench.protocol.suite import Suite
@@ -42,9 +42,7 @@ def download(job: Installation, ask_above: float = LARGE, dry_run: bool = False)
 
 
 def offer(suite: Suite, data: str | None, server: str | None, yes: bool) -> None:
-    """Before a run: fetch the data if it is missing and the user agrees, or name the command."""
-    if not needs_ready(suite):
-        return
+    """For a run without data: fetch it if the user agrees, or else name the command."""
     if yes or sys.stdin.isatty():
         say(f"There is no data in {suite.folder}.")
         if download(installation(suite, None, server), float("inf") if yes else 0):

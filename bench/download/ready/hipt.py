@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from bench.download.gdc import COHORTS
 from bench.download.ready.git import GitFiles
 from bench.download.ready.source import ReadySource
@@ -72,8 +74,6 @@ def _build(server: str | None, scratch: Path, into: Path) -> None:
 
 def _projects(slides: Collection[str], outcomes: Path) -> Mapping[str, str]:
     """TCGA-CDR lacks a few patients, but a barcode's site code belongs to one project alone."""
-    import pandas as pd  # slow to import, and `bench run` imports this file
-
     table = pd.read_excel(outcomes, "TCGA-CDR")
     by_patient = dict(zip(table["bcr_patient_barcode"], table["type"], strict=True))
     by_site = {patient[:7]: project for patient, project in by_patient.items()}

@@ -1,6 +1,12 @@
 """Git repositories in a folder, laid out as `--server` expects them."""
 
+import io
 import subprocess
+
+
+def saved(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
 
 
 def git(repository, *arguments):

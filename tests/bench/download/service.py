@@ -1,4 +1,4 @@
-"""A stand-in for the GDC and for an S3 bucket, on loopback, that can be told to misbehave."""
+"""A stand-in for the GDC, an S3 bucket and the hub, on loopback, that can be told to misbehave."""
 
 import hashlib
 import json
@@ -21,8 +21,9 @@ class Service(ThreadingHTTPServer):
         files: Content by address.
         records: The GDC's records, with flat keys such as `cases.project.project_id`.
         faults: For an address, what goes wrong with its next requests, in turn: a status code,
-            or `cut`, `corrupt`, `longer`, `no range` or `cut, no range`.
+            or `gated`, `cut`, `corrupt`, `longer`, `no range` or `cut, no range`.
         requests: The address and the Range header of each request so far.
+        tokens: The Authorization headers so far.
         page: The most entries on a page of a listing, whatever was asked for.
     """
 
@@ -31,6 +32,7 @@ class Service(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.records, self.etags = {}, [], {}
         self.faults, self.requests = defaultdict(list), []
+        self.tokens = set()
         self.page = 2
         self.before_answer = lambda address: None
 
@@ -91,10 +93,13 @@ class Handler(BaseHTTPRequestHandler):
         service, url = self.server, urlsplit(self.path)
         address, query = unquote(url.path), dict(parse_qsl(url.query))
         service.requests.append((address, self.headers["Range"]))
+        service.tokens.add(self.headers["Authorization"])
         service.before_answer(address)
         fault = service.faults[address].pop(0) if service.faults[address] else ""
         if isinstance(fault, int):
             self.answer(fault, b"", {"Retry-After": "7"} if fault == 429 else {})
+        elif fault == "gated":
+            self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
         elif address in service.files:
             self.send_file(service.files[address], fault)
         elif address == "/files":
@@ -108,7 +113,7 @@ class Handler(BaseHTTPRequestHandler):
         content = {"corrupt": content[::-1], "longer": content * 2}.get(fault, content)
         status, headers = 200, {}
         if self.headers["Range"] and "no range" not in fault:
-            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+            first, last, *_ = *map(int, re.findall(r"\d+", self.headers["Range"])), len(content) - 1
             status, headers = 206, {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
             content = content[first : last + 1]
         self.answer(status, content, headers, 300 if "cut" in fault else None)

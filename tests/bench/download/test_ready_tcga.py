@@ -16,17 +16,13 @@ from bench.cli import main
 from bench.download.ready import git, hipt
 from milzoo.data.workspace import Workspace
 from tests.bench.download import mirror
+from tests.bench.download.mirror import saved
 
 FEATURES = "3-Self-Supervised-Eval/embeddings_slide_lib/vit256mean_tcga_slide_embeddings"
 SITES = {"05": "LUAD", "18": "LUSC", "A1": "BRCA"}
 PATIENTS = {f"TCGA-{site}-{n:04}": project for site, project in SITES.items() for n in range(10)}
 NOT_IN_THE_TABLE, NORMAL = "TCGA-18-9999-01Z-00-DX1.a", "TCGA-A1-0000-11Z-00-DX1.a"
 SLIDES = [*(f"{patient}-01Z-00-DX1.a" for patient in PATIENTS), NOT_IN_THE_TABLE, NORMAL]
-
-
-def saved(write):
-    write(file := io.BytesIO())
-    return file.getvalue()
 
 
 def workbook(file):
