@@ -122,7 +122,7 @@ def _read_torch(path: Path) -> SlideArrays:
 
 
 def _read_numpy(path: Path) -> SlideArrays:
-    content = np.load(path, mmap_mode="r", allow_pickle=False)
+    content = np.load(str(path), mmap_mode="r", allow_pickle=False)
     if isinstance(content, np.ndarray):
         return SlideArrays(np.array(content))
     with content:

@@ -8,10 +8,14 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 
 _BLOCK_VALUES = 2**18
+_FEW_VALUES = 2**13  # up to here, plain numpy is done before torch has started
 
 
 def float32_blocks(features: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
     """(tiles, width) `features` as contiguous float32. Each block may overwrite the one before."""
+    if features.size <= _FEW_VALUES:
+        yield np.ascontiguousarray(features, np.float32)
+        return
     room = _room_for_a_block(features, np.float32)
     for start in range(0, len(features), len(room)):
         block = features[start : start + len(room)]
@@ -24,7 +28,7 @@ def float32_blocks(features: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
 
 def mean_and_variance(features: NDArray[Any]) -> NDArray[np.float64]:
     """(2, width): numpy's `mean` and `var` over the tiles in float64, to the last bit."""
-    if features.shape[1] == 1:
+    if features.size <= _FEW_VALUES or features.shape[1] == 1:
         values = np.ascontiguousarray(features, np.float32)
         return np.array([values.mean(0, dtype=np.float64), values.var(0, dtype=np.float64)])
     mean = _column_sums(features) / len(features)
