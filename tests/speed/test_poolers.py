@@ -18,6 +18,7 @@ from bench.training.inference import autocast
 from bench.training.optimiser import Optimiser
 from milzoo.hardware import has_native_bf16
 from milzoo.layers.linear import linear
+from milzoo.tasks.classification import Classification
 from tests.milzoo.poolers import plain
 from tests.milzoo.poolers.examples import BUILT_IN
 
@@ -66,7 +67,10 @@ def training(pooler, bags, precision="fp32"):
 def whole_step(sizes, features, width, precision):
     """Gated attention, from stored features to the optimiser's update."""
     bags = milzoo.Bags.from_list([torch.randn(size, features).half() for size in sizes])
-    model = build_model(Entrant.parse("gated-attention"), ModelSettings(width=width), features, 2)
+    task = Classification(classes=("no", "yes"))
+    model = build_model(
+        Entrant.parse("gated-attention"), ModelSettings(width=width), features, task
+    )
     optimiser = Optimiser(model.parameters(), TrainSettings())
 
     def step():
