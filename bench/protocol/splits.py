@@ -47,6 +47,9 @@ def make_splits(cohort: Cohort, settings: Settings) -> list[Split]:
             if not len(val):
                 shares = [1 - settings.split.val, settings.split.val]
                 part = assign_sets(groups[train], strata[train], shares, random)
+                if not part.any():  # Of a few large groups, such as sites, the smallest validates.
+                    own, sizes = np.unique(groups[train], return_counts=True)
+                    part = (groups[train] == own[sizes.argmin()]) * (len(own) > 1)
                 train, val = train[part == 0], train[part == 1]
             seed = np.random.SeedSequence([settings.seed, repeat, fold]).generate_state(1)[0]
             splits.append(Split(repeat, fold, int(seed), train, val, given.test))
@@ -97,6 +100,11 @@ def _folds(
     groups: Indices, strata: Indices, settings: Settings, random: np.random.Generator
 ) -> list[GivenSplit]:
     folds, test = settings.split.folds, settings.split.test
+    if (count := len(np.unique(groups))) < folds:
+        raise InputError(
+            f"{counted(count, settings.split.group)} are too few for {folds} folds. "
+            "Lower split.folds."
+        )
     shares = [1 / folds] * folds if folds > 1 else [test, 1 - test]
     part = assign_sets(groups, strata, shares, random)
     bags = np.arange(len(part))
@@ -127,8 +135,9 @@ def _check(split: Split, cohort: Cohort, groups: Indices, settings: Settings) ->
         if not len(bags):
             raise InputError(
                 f"The {SET_NAMES[name]} set of {where} is empty: "
-                f"{counted(len(set(groups)), unit)} are too few for this protocol. "
-                "Lower split.folds, or raise split.val."
+                f"{counted(len(set(groups)), unit)} are too few for this protocol. Each split "
+                "needs one to train on, one to validate on and one to test on. More split.folds "
+                "leave more for the first two."
             )
     for (one, bags), (other, more) in combinations(split.parts.items(), 2):
         if len(shared := more[np.isin(groups[more], groups[bags])]):

@@ -65,6 +65,14 @@ def test_sites_stay_whole_even_when_a_patient_links_two():
         assert sum(len(set(patients[bags])) for bags in split.parts.values()) == 119
 
 
+@pytest.mark.parametrize("sizes", [(20, 30, 40), (30, 30, 30, 30)])
+def test_each_of_a_few_sites_can_be_held_out(sizes):
+    sites = np.repeat(np.arange(len(sizes)), sizes)
+    few = cohort([0, 1] * (len(sites) // 2), sites=sites)
+    for split in splits_of(few, group="site", folds=len(sizes)):
+        assert [len(set(sites[bags])) for bags in split.parts.values()] == [len(sizes) - 2, 1, 1]
+
+
 def test_a_given_split_gets_validation_from_its_training_part():
     bags = np.arange(50)
     fixed = replace(cohort([0, 1] * 25), splits=(GivenSplit(bags[:40], bags[:0], bags[40:]),))
