@@ -109,13 +109,14 @@ class Sweep(BaseModel):
     """The facts behind `sweeps/<name>.csv`, which has a column for each of `parameters`.
 
     `features`, `code` and `outdated` are as for a `Row`. `metric` is the one that the table's
-    `p_to_top` tests.
+    `p_to_top` tests, and `select` the validation score that picks its best line.
     """
 
     pooler: str
     parameters: list[str]
     search: bool
     metric: str = ""
+    select: str = ""
     importance: dict[str, Score] = {}
     command: str | None = None
     features: str = ""
@@ -163,6 +164,10 @@ class BoardInfo(BaseModel):
         task = {"kind": "classification", "classes": list(classes), "ordered": metric == "kappa"}
         cohort = stored["cohort"] | {"labels": describe_classes(classes)}
         return stored | {"task": task, "cohort": cohort}
+
+    def select_of(self, sweep: str) -> str:
+        """The first release's sweeps all used the board's."""
+        return self.sweeps[sweep].select or str(self.settings["train.select"])
 
     def label(self, row: str) -> str:
         """A row's pooler, as `--poolers` takes it."""

@@ -75,7 +75,7 @@ def sweep_title(board: Board, name: str) -> str:
 def sweep_table(board: Board, name: str, table: pd.DataFrame) -> TextTable:
     """The validation score that picks the best line, which is bold, then the test scores."""
     info, lines = board.info, table.to_dict("records")
-    parameters, select = info.sweeps[name].parameters, info.settings["train.select"]
+    parameters, select = info.sweeps[name].parameters, info.select_of(name)
     columns = []
     for parameter in parameters:
         texts = _values(table, parameter)

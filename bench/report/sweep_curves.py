@@ -24,7 +24,7 @@ _NESTED = "A smaller training set lies within each larger one, and the test sets
 
 
 def sweep_chart(board: Board, name: str, table: pd.DataFrame) -> Chart | None:
-    sweep, select = board.info.sweeps[name], board.info.settings["train.select"]
+    sweep, select = board.info.sweeps[name], board.info.select_of(name)
     validation = f"val_{select}"
     if table[f"{validation}_mean"].isna().all():
         return None

@@ -108,13 +108,16 @@ def check_values(
 def _why_no_effect(
     key: str, values: Sequence[Any], entrant: Entrant, experiment: Experiment
 ) -> str | None:
-    largest = experiment.cohorts[entrant.features].store.sizes.max()
+    cohort = experiment.cohorts[entrant.features]
+    largest = cohort.store.sizes.max()
     settings = experiment.settings_of(entrant.label)
     epochs = settings.train.epochs
     if key.startswith("model.") and gets_raw_features(entrant, settings.model):
         return "it gets the stored features as they are, with no embedder"
     if key.endswith(".tiles") and not any(0 < value < largest for value in values):
         return f"no bag has more than {largest:,} tiles"
+    if key == "train.balance" and not cohort.task.balance_groups(cohort.labels).any():
+        return f"{cohort.task.kind} has no classes to balance"
     if key == "train.patience" and not any(0 < value < epochs - 1 for value in values):
         return f"none of the values can stop {epochs} epochs early"
     return "it changes only the speed" if key in ("train.threads", "train.replay") else None

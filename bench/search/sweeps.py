@@ -57,7 +57,10 @@ class Sweeper:
 
     @property
     def select(self) -> str:
-        return self.experiment.settings.train.select
+        """The validation score that compares the values."""
+        select, task = self.experiment.settings.train.select, self.task
+        differs = "train.fraction" in self.parameters and task.loss_is_fitted
+        return task.ranking_metric if differs and select == task.loss_name else select
 
     @property
     def task(self) -> Task:
@@ -65,6 +68,8 @@ class Sweeper:
 
     def run(self) -> tuple[Sweep, pd.DataFrame]:
         keys = {name: spaces.key_of(name, self.entrant) for name in self.parameters}
+        if len(set(keys.values())) < len(keys):
+            raise InputError("'tiles' and 'train.tiles' are one parameter. Name it once.")
         space = {keys[name]: self._space(keys[name], v) for name, v in self.parameters.items()}
         for key, values in space.items():
             spaces.check_values(key, values, self.entrant, self.experiment)
@@ -81,6 +86,7 @@ class Sweeper:
             parameters=list(self.parameters),
             search=bool(self.budget),
             metric=self.experiment.metric,
+            select=self.select,
             importance={name: importance[key] for name, key in keys.items() if key in importance},
         )
         return facts, self._table(_distinct(candidates), keys)

@@ -51,6 +51,9 @@ class Task(BaseModel, ABC):
     """What the validation loss is called among a trial's scores."""
 
     loss_title: ClassVar[str]
+    loss_is_fitted: ClassVar[bool] = True
+    """Whether `fit` sets the loss's scale, so that two training sets' losses do not compare."""
+
     file_format: ClassVar[int] = 2
     """The oldest format of boards and weights that can hold this task."""
 

@@ -8,6 +8,7 @@ from sksurv.metrics import concordance_index_censored
 
 import bench
 import milzoo
+from milzoo.tasks import Regression
 from tests.cohorts import QUICK, run
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -83,6 +84,23 @@ def test_tuning_sweeps_and_predict_work_for_every_task(tmp_path, make, column):
     local = bench.LocalExecutor(0, "cpu")
     swept = bench.sweep(suite, "mean", {"train.lr": [1e-6, 0.01]}, out=tmp_path, executor=local)
     assert swept.sweeps["mean-train.lr"].best.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("make", "metric"), [(survival, "c_index"), (regression, "spearman")])
+def test_a_learning_curve_does_not_compare_losses_of_different_scales(tmp_path, make, metric):
+    keywords = {"out": tmp_path, "executor": bench.LocalExecutor(0, "cpu")}
+    result = bench.sweep(make(), "mean", {"train.fraction": np.array([0.02, 1])}, **keywords)
+    table = result.sweeps["mean-train.fraction"]
+    assert "val_loss_mean" not in table
+    assert table.best.idxmax() == table[f"val_{metric}_mean"].idxmax() == 1
+    assert "| Validation " in (result.folder / "leaderboard.md").read_text()
+    with pytest.raises(milzoo.InputError, match="no classes to balance"):
+        bench.sweep(make(), "mean", {"train.balance": [True, False]}, **keywords)
+
+
+def test_a_training_set_of_one_value_has_a_scale():
+    task = Regression().fit(np.full(3, 0.1))
+    assert task.encode(np.array([0.1, 2.1])) == pytest.approx([0, 2], abs=1e-6)
 
 
 @pytest.mark.parametrize("make", [survival, regression])

@@ -46,6 +46,7 @@ class Classification(Task):
     }
     loss_name = "cross_entropy"
     loss_title = "cross-entropy"
+    loss_is_fitted = False
     file_format = 1
 
     kind: Literal["classification"] = "classification"

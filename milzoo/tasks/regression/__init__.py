@@ -50,7 +50,8 @@ class Regression(Task):
         return 1
 
     def fit(self, labels: Labels) -> Self:
-        return self.model_copy(update={"mean": float(labels.mean()), "std": float(labels.std())})
+        std = labels.std() if np.ptp(labels) else 1  # A small `train.fraction` can leave one value.
+        return self.model_copy(update={"mean": float(labels.mean()), "std": float(std)})
 
     def encode(self, labels: Labels) -> NDArray[Any]:
         return ((labels - self.mean) / self.std).astype(np.float32)

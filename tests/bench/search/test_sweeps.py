@@ -131,3 +131,14 @@ def test_sweeps_survive_a_later_run_and_the_loss_of_their_records(tmp_path):
     sweep(tmp_path, "lse", {"sharpness": [1, 5]})
     shutil.rmtree(tmp_path / "runs")
     assert "### lse: sharpness" in (run(tmp_path).folder / "leaderboard.md").read_text()
+
+
+def test_values_may_be_numpys_and_a_range_needs_no_list(tmp_path):
+    assert sweep(tmp_path, "mean", {"model.width": np.array([2, 4])})["model.width"].tolist() == [
+        2,
+        4,
+    ]
+    rates = sweep(tmp_path, "mean", {"train.lr": "0.01..0.02"}, trials=2)["train.lr"]
+    assert rates.between(0.01, 0.02).tolist() == [True, True]
+    with pytest.raises(InputError, match="one parameter"):
+        sweep(tmp_path, "mean", {"tiles": [2, 4], "train.tiles": [2, 3]})
