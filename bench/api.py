@@ -1,11 +1,12 @@
 """Running suites and sweeps. The command line calls these same functions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bench.executors.base import Executor
@@ -23,7 +24,7 @@ from bench.protocol.suite import Suite, members
 from bench.publish import Result, publish_study
 from bench.study import BoardJob, boards_of, run_boards
 from bench.trials.trial import Trial
-from milzoo.errors import InputError, some
+from milzoo.errors import InputError, about, some
 from milzoo.options import format_value
 from milzoo.registry import pooler_class
 
@@ -104,10 +105,10 @@ def run_study(
     if not (boards := boards_of([_suite(suite, settings) for suite in suites], name)):
         raise InputError("A study needs at least one suite.")
     with executor or LocalExecutor() as executor:
-        jobs = [
-            _job(suite, poolers, plugins, tune, asked, Path(out), executor)
-            for suite, asked in boards.values()
-        ]
+        jobs = []
+        for task, (suite, asked) in boards.items():
+            with about(task):
+                jobs.append(_job(suite, poolers, plugins, tune, asked, Path(out), executor))
         done = run_boards(jobs, executor, Path(out) / "runs" / title)
     results, folder = dict(zip(boards, done, strict=True)), Path(out) / "leaderboards" / title
     summary = publish_study(folder, {task: result.board for task, result in results.items()})
@@ -139,6 +140,7 @@ def sweep(
 
     if not parameters:
         raise InputError("Name at least one parameter to sweep.")
+    parameters = {key: _listed(values) for key, values in parameters.items()}
     words = ["--trials", str(trials)] if trials else []
     for parameter, values in parameters.items():
         given = "" if values is None else "=" + ",".join(map(format_value, values))
@@ -154,6 +156,14 @@ def sweep(
             facts, _ = entries.sweeps[sweeper.name] = sweeper.run()
             facts.command = job.info.command("sweep", "--pooler", entrant.label, *words)
     return job.publish(entries)
+
+
+def _listed(values: Any) -> list[Any] | None:
+    """A range may come without its list, and numbers as NumPy's."""
+    if values is None:
+        return None
+    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return [value.item() if isinstance(value, np.generic) else value for value in listed]
 
 
 @dataclass(frozen=True)
@@ -212,7 +222,12 @@ def _job(
     may_embed: bool = True,
 ) -> BoardJob:
     if targets := suite.targets():
-        raise InputError(f"There is a list of targets ({some(targets)}). Use bench.run_study.")
+        raise InputError(
+            f"There is a list of targets ({some(targets)}). Use bench.run_study, or take one "
+            "target's suite from suite.targets()."
+        )
+    if tune < 0:
+        raise InputError(f"tune={tune} is no number of candidates.")
     check_name(name or suite.name, asked=name is not None)
     entrants = _entrants(suite, poolers, plugins)
     experiment = Experiment.prepare(suite, executor, out, tune, may_embed)

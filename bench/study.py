@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from bench.executors.base import Executor
@@ -79,21 +81,25 @@ class BoardJob:
 def boards_of(suites: Sequence[Suite], name: str | None) -> dict[str, tuple[Suite, str | None]]:
     """For each board of a study, under its title: its suite, and the name that it must have.
 
-    A target's board is named after the study or the suite, and the target. Like any board that
-    has no name from the user, it moves aside if that name holds other data.
+    A target's board is named after the study or the suite, and the target. So are those of suites
+    that share a name, and a number sets apart any that still do. Like any board that has no name
+    from the user, it moves aside if that name holds other data.
     """
     boards: dict[str, tuple[Suite, str | None]] = {}
+    alone, uses = len(suites) == 1, Counter(suite.name for suite in suites)
     for suite in suites:
-        stem = name if name and len(suites) == 1 else suite.name
-        check_name(stem, asked=False)
         targets = suite.targets()
-        for target, each in targets.items():
-            own = with_target(stem, target)
-            title = target if len(suites) == 1 else own
-            boards[title] = replace(each, name=own, renamed=True), own if stem == name else None
-        if not targets:
-            title = suite.name + f" ({len(boards) + 1})" * (suite.name in boards)
-            boards[title] = suite, None
+        asked = name if alone and targets else None
+        check_name(stem := asked or suite.name, asked=False)
+        for target, each in (targets or {suite.target * (uses[stem] > 1): suite}).items():
+            # Some file systems do not tell capitals from small letters.
+            taken = {other.name.casefold() for other, _ in boards.values()}
+            own = first = with_target(stem, target) if target else stem
+            numbers = count(2)
+            while own.casefold() in taken:
+                own = with_target(first, str(next(numbers)))
+            renamed = each if own == each.name else replace(each, name=own, renamed=True)
+            boards[target if alone and target else own] = renamed, own if asked else None
     return boards
 
 

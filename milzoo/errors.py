@@ -1,6 +1,7 @@
 """The error for input that a user can mend, and the phrases its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,17 @@ class InputError(ValueError):
 
 class MissingDataError(InputError):
     """A data set is not on this machine."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Start the message of an `InputError` with what it is about, such as one target of many."""
+    try:
+        yield
+    except InputError as error:
+        if subject:
+            error.args = (f"{subject}: {error}",)
+        raise
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

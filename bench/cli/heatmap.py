@@ -13,7 +13,9 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--pooler", required=True, metavar="SPEC", help="one of its rows")
     prepare.declare_slides(parser)
-    parser.add_argument("--features", required=True, metavar="DIR", help="those slides' features")
+    parser.add_argument(
+        "--features", required=True, metavar="[NAME=]DIR", help="those slides' features"
+    )
     parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="gets the maps")
     for part in ("repeat", "fold"):
         parser.add_argument(f"--{part}", type=options.count, default=0, help="default: 0")

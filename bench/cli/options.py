@@ -139,7 +139,7 @@ def suites(arguments: Namespace) -> list[Suite]:
 
     def located(text: str) -> str:
         name, folder = named_folder(text)
-        return f"{name}{'=' * bool(name)}{Path(folder).absolute()}"
+        return f"{name}{'=' * bool(name)}{Path(folder).expanduser().absolute()}"
 
     data = {key: value for key in FLAGS if (value := getattr(arguments, key)) is not None}
     if arguments.suite is not None:
@@ -160,14 +160,14 @@ def suites(arguments: Namespace) -> list[Suite]:
     return [suite.updated(changes(arguments)) for suite in found]
 
 
-def boards(arguments: Namespace) -> list[tuple[Suite, str | None]]:
-    """The suite of each board that a command writes, and the name that the user gave it."""
+def boards(arguments: Namespace) -> dict[str, tuple[Suite, str | None]]:
+    """Each board that a command writes, as `boards_of` gives it. A single one has no title."""
     from bench.study import boards_of
 
     found = suites(arguments)
     if len(found) == 1 and not found[0].targets():
-        return [(found[0], arguments.name)]
-    return list(boards_of(found, arguments.name).values())
+        return {"": (found[0], arguments.name)}
+    return boards_of(found, arguments.name)
 
 
 def executor(arguments: Namespace) -> Executor:

@@ -37,6 +37,7 @@ def declare(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from bench.cli.results import show_result, show_study
     from bench.download.ready.catalogue import needs_ready
+    from milzoo.errors import about
 
     keywords = options.shared(arguments) | {"tune": arguments.tune}
     for suite in filter(needs_ready, options.suites(arguments)):
@@ -44,8 +45,9 @@ def execute(arguments: Namespace) -> int:
 
         offer(suite, arguments.data, arguments.server, arguments.yes)
     if arguments.dry_run:
-        for suite, name in options.boards(arguments):
-            _show_plan(bench.plan(suite, arguments.poolers, name=name, **keywords))
+        for task, (suite, name) in options.boards(arguments).items():
+            with about(task):
+                _show_plan(bench.plan(suite, arguments.poolers, name=name, **keywords))
         return 0
     first, *others = options.suites(arguments)
     if not others and not first.targets():

@@ -28,7 +28,7 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from bench.cli.results import show_result
-    from milzoo.errors import InputError
+    from milzoo.errors import InputError, about
     from milzoo.options import parse_value, split_list
 
     if arguments.values and (len(arguments.param) > 1 or "=" in arguments.param[0]):
@@ -42,8 +42,9 @@ def execute(arguments: Namespace) -> int:
     keywords = options.shared(arguments) | {"trials": arguments.trials}
     failed = 0
     with keywords["executor"]:
-        for suite, name in options.boards(arguments):
-            result = bench.sweep(suite, arguments.pooler, parameters, name=name, **keywords)
+        for task, (suite, name) in options.boards(arguments).items():
+            with about(task):
+                result = bench.sweep(suite, arguments.pooler, parameters, name=name, **keywords)
             show_result(result)
             failed += result.failed
     return TRIALS_FAILED if failed else 0

@@ -52,7 +52,7 @@ def _complete(documents: Documents, arguments: Namespace) -> int:
         gaps = list(documents.gaps(executor))
         absent, faulty = {}, {}
         for gap in gaps:
-            suite = gap.study.suite
+            suite = gap.runs.suite
             if isinstance(gap.obstacle, MissingDataError):
                 absent[suite.name] = f"Its data is not in {suite.folder}."
             elif gap.obstacle:
@@ -63,5 +63,5 @@ def _complete(documents: Documents, arguments: Namespace) -> int:
             say(f"{name}: not run. {reason}")
         say(f"{counted(sum(gap.trials for gap in gaps), 'trial')} to run.", "bold")
         runnable = [] if arguments.dry_run else [gap for gap in gaps if gap.keys]
-        failed = sum(gap.study.run(gap.keys, executor) for gap in runnable)
+        failed = sum(gap.runs.run(gap.keys, executor) for gap in runnable)
     return BAD_INPUT if faulty else TRIALS_FAILED if failed else 0

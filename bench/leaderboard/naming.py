@@ -10,18 +10,25 @@ from milzoo.errors import InputError
 from milzoo.files import write_file
 
 _RESERVED = ("readme.md", "index.html", "tables")
+_NAME = re.compile(r"\w[\w .+=-]*")
 _HASH = "[0-9a-f]" * 8
 
 
 def check_name(name: str, asked: bool = True) -> None:
-    if asked and not re.fullmatch(r"\w[\w .+=-]*", name):
+    if asked and not _NAME.fullmatch(name):
         raise InputError(f"The name '{name}' may hold letters, digits, spaces and '-_.+=' only.")
     if name.casefold() in _RESERVED:
         raise InputError(f"'{name}' is reserved. Choose another --name.")
 
 
 def with_target(name: str, target: str) -> str:
-    return f"{name}-{re.sub(r'[^A-Za-z0-9_.+]+', '-', target).strip('-.') or 'target'}"
+    """A name that `--name` accepts, so that the board's own command can give it."""
+    stem = name if _NAME.fullmatch(name) else _plain(name).lstrip("-.+") or "table"
+    return f"{stem}-{_plain(target) or 'target'}"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", text).strip("-.")
 
 
 def board_name(experiment: Experiment, out: Path, asked: str | None = None) -> str:

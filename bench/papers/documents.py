@@ -18,7 +18,7 @@ from milzoo.files import write_file
 class MissingRuns:
     """The `keys` of a suite that are yet to run, or else why they cannot (`obstacle`)."""
 
-    study: SuiteRuns
+    runs: SuiteRuns
     keys: Sequence[str] = ()
     trials: int = 0
     obstacle: InputError | None = None

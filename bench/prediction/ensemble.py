@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +65,7 @@ class Prediction:
 def predict(
     run: str | Path,
     pooler: str,
-    features: str | Path,
+    features: str | Path | Mapping[str, str | Path],
     *,
     repeat: int | None = None,
     fold: int | None = None,
@@ -81,13 +81,17 @@ def predict(
         run: A leaderboard's name under `out`, or its folder.
         pooler: One of its rows.
         features: A folder with a feature file per slide, from the encoder that the run used. For
-            a run with several encoders, NAME=DIR.
+            a run with several encoders, NAME=DIR or `{name: folder}`.
         repeat: Use this repeat's models only. `fold` likewise.
         drop: Leave out unreadable slides, where the default is to stop.
         encoder: What made the features, if their files call the run's encoder by another name.
     """
     for plugin in plugins:
         load_plugin(plugin)
+    if isinstance(features, Mapping):
+        if len(features) != 1:
+            raise InputError("A row was trained on one encoder's features, so name one folder.")
+        (features,) = (f"{name}={folder}" for name, folder in features.items())
     board, (name, folder) = checks.current_board(run, Path(out)), named_folder(features)
     entrant = checks.row_of(board, pooler, name)
     trials = checks.finished_trials(board, entrant, repeat, fold)
@@ -97,13 +101,15 @@ def predict(
     if first.embedder.takes_pixels:
         raise InputError(f"{board.folder} was trained on pixels, so it cannot take feature files.")
     slides = load_slides(
-        Path(folder),
+        Path(folder).expanduser(),
         store_cache(board.folder.parent.parent),
         blueprint.pitch,
         own_pitch=board.info.cohort.own_pitch,
         encoder=encoder,
         drop=drop,
     )
+    if not (slides.encoder or entrant.features):  # Where the files are silent, the name counts.
+        slides = replace(slides, encoder=name or None)
     checks.check_features(slides, board, entrant, folder, encoder)
     checks.check_coordinates(slides, first, blueprint, folder)
     checks.warn_of_training_slides(slides, board, trials)

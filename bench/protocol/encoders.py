@@ -8,7 +8,7 @@ from typing import Any
 
 from milzoo.data.cohort import Cohort
 from milzoo.data.workspace import Workspace
-from milzoo.errors import InputError, counted, some
+from milzoo.errors import InputError, about, counted, some
 
 FOLDER_KEYS = ("features", "test_features", "patches")
 """The keys of `[data]` that may list a NAME=DIR for each encoder."""
@@ -34,8 +34,17 @@ def load_encoders(
     names = list(folders.get("features", ()))
     if not names or any(set(each) != set(names) for each in folders.values()):
         raise InputError("Name the same encoders in --features, --test-features and --patches.")
-    sources = {name: {**data, **{key: folders[key][name] for key in folders}} for name in names}
-    cohorts = {name: load(workspace, source) for name, source in sources.items()}
+    several = len(names) > 1
+    if several and data.get("test_features") and "test_features" not in folders:
+        example = " ".join(f"{name}=DIR" for name in names)
+        raise InputError(f"Each encoder needs its own test features: --test-features {example}.")
+    # `encoder` names one encoder, so it cannot hold for several.
+    common = {key: value for key, value in data.items() if not (several and key == "encoder")}
+    sources = {name: common | {key: folders[key][name] for key in folders} for name in names}
+    cohorts = {}
+    for name, source in sources.items():
+        with about(f"With the features of {name}" * several):
+            cohorts[name] = load(workspace, source)
     slides = {name: _slides(cohort) for name, cohort in cohorts.items()}
     if not (shared := frozenset.intersection(*slides.values())):
         raise InputError(f"The encoders {some(names)} have no slide in common.")
@@ -55,14 +64,17 @@ def load_encoders(
             notes=(*cohort.notes, *notes),
             dropped=tuple(sorted(dropped.items())),
         )
-    return cohorts if len(names) > 1 else {"": cohorts[names[0]]}
+    return cohorts if several else {"": cohorts[names[0]]}
 
 
 def _by_name(key: str, texts: list[str]) -> dict[str, str]:
     folders = dict(map(named_folder, texts))
     if "" in folders or len(folders) < len(texts):
         flag = key.replace("_", "-")
-        raise InputError(f"Give each folder a name of its own, as in --{flag} uni=DIR conch=DIR.")
+        raise InputError(
+            f"Give each folder a name of its own, as in --{flag} uni=DIR conch=DIR. A name may "
+            "hold letters, digits and '-_.+'."
+        )
     return folders
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from bench.protocol.settings import Settings, is_setting, must_be_shared
 from bench.protocol.sources import plugin_digest
 from milzoo.errors import InputError
-from milzoo.options import format_spec, parse_spec, resolve_options
+from milzoo.options import format_spec, option_parameters, parse_spec, resolve_options
 from milzoo.pooler import Pooler
 from milzoo.registry import pooler_class
 
@@ -43,6 +43,9 @@ class Entrant:
             raise InputError(f"In '{spec}', {SHUFFLE} must be true or false.")
         settings = own_settings(written)
         own = {key: v for key, v in written.items() if key != SHUFFLE and key not in settings}
+        for key in own.keys() - option_parameters(pooler).keys() if not pooler.library else ():
+            if meant := [setting for setting in Settings().flat() if setting.endswith(f".{key}")]:
+                raise InputError(f"'{name}' has no option '{key}'. Did you mean '{meant[0]}'?")
         options = resolve_options(name, pooler, own)
         in_order = {key: written[key] for key in [*options, SHUFFLE] if key in written} | settings
         return cls(name, pooler, in_order, options, plugin_digest(pooler, options))

@@ -7,6 +7,7 @@ import os
 import pkgutil
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -163,13 +164,21 @@ class Suite:
             for key in _TARGET_KEYS
             if isinstance(value := self.file.data.get(key), list | tuple)
         }
-        if len({len(columns) for columns in listed.values()}) > 1:
+        lengths = {len(columns) for columns in listed.values()}
+        if len(lengths) > 1 or (listed.keys() == {"time_column"} and lengths != {1}):
             raise InputError("Name one event or censoring column for each time column.")
-        found = {}
-        for columns in zip(*listed.values(), strict=True):
-            data = {**dict(zip(listed, map(str, columns), strict=True)), "skip_unlabelled": True}
-            found[str(columns[0])] = self.updated({"data": data})
+        targets = dict.fromkeys(tuple(map(str, t)) for t in zip(*listed.values(), strict=True))
+        uses, found = Counter(columns[0] for columns in targets), {}
+        for columns in targets:
+            data = {**dict(zip(listed, columns, strict=True)), "skip_unlabelled": True}
+            title = columns[0] if uses[columns[0]] == 1 else ", ".join(columns)
+            found[title] = self.updated({"data": data})
         return found
+
+    @property
+    def target(self) -> str:
+        """The column of labels or times, if the suite names one."""
+        return str(self.file.data.get("label_column") or self.file.data.get("time_column") or "")
 
     def cohorts(self, workspace: Workspace) -> dict[str, Cohort]:
         """The cohort under the name "", or that of each of several encoders, on the same slides."""
@@ -229,8 +238,9 @@ def list_suites() -> dict[str, str]:
 def members(suite: str) -> list[str]:
     """The suites of a group such as `demo`, or else just `suite`."""
     path = _locate(suite)
-    names = _read(path).get("suites")
-    return [str(path.parent / n) if n.endswith(".toml") else n for n in names] if names else [suite]
+    if (names := _read(path).get("suites")) is None:
+        return [suite]
+    return [str(path.parent / name) if name.endswith(".toml") else name for name in names]
 
 
 def _locate(suite: str | Path, folder: Path = Path()) -> Path:
@@ -242,6 +252,17 @@ def _locate(suite: str | Path, folder: Path = Path()) -> Path:
     return SUITES / f"{suite}.toml"
 
 
+def _check_group(path: Path, table: Mapping[str, Any]) -> None:
+    names = table["suites"]
+    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise InputError(f'{path}: `suites` must be a list, as in ["one.toml", "other.toml"].')
+    if others := sorted(table.keys() - {"suites", "description"}):
+        raise InputError(
+            f"{path} is a group, which takes no '{others[0]}'. Put that in each suite's file, or "
+            "in one that they all extend."
+        )
+
+
 def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A suite file, laid over the one that it `extends`."""
     if path.resolve() in seen:
@@ -250,6 +271,8 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the suite {path}: {error}") from None
+    if "suites" in table:
+        _check_group(path, table)
     if isinstance(table.get("data"), dict) and "features" in table["data"]:
         table[_HOME], table["data"] = path.parent, _folders_as_text(table["data"])
     if "extends" not in table:

@@ -9,7 +9,9 @@ import pytest
 
 import bench
 from bench.cli import main
+from bench.leaderboard.naming import check_name
 from bench.protocol.splits import thinned
+from bench.study import boards_of
 from milzoo import InputError
 from tests.cohorts import QUICK, make_suite, make_trial, run
 
@@ -84,6 +86,86 @@ def test_a_second_target_is_named_in_its_folder(sheet, tmp_path):
     assert "gene0" in boards["sheet"]
 
 
+def test_two_events_with_one_time_are_two_targets(sheet, tmp_path):
+    sheet.assign(days=range(1, 31), died=[0, 1, 1] * 10, relapsed=[0, 1] * 15).to_csv(
+        "sheet.csv", index=False
+    )
+    words = "--features uni --poolers mean --time-column days"
+    assert command(f"{words} days --event-column died relapsed") == 0
+    summary = pd.read_csv("leaderboards/sheet/summary.csv")
+    assert list(summary) == ["pooler", "days, died", "days, relapsed", "mean_rank"]
+    assert pd.read_csv("runs/sheet-days-relapsed/predictions.csv").event.sum() == 15
+
+    for event in ("died", "relapsed"):  # The second is no correction of the first.
+        assert command(f"{words} --event-column {event} --out apart") == 0
+    assert len(bench.predict("sheet", "mean", "uni", out="apart").slides) == 30
+    assert (tmp_path / "apart/leaderboards/sheet-days-relapsed").exists()
+
+
+def test_suites_of_one_name_keep_a_board_each(sheet, tmp_path):
+    suites = [
+        bench.Suite.from_files("uni", rows, label_column=["gene0", "gene1"])
+        for rows in (sheet, sheet[:26])
+    ]
+    suites += [bench.Suite.from_files("uni", sheet, label_column="gene2", drop=True)]
+    suites += [make_suite(count) for count in (24, 30)]
+    study = bench.run_study(
+        suites, ["mean"], settings=QUICK, executor=bench.LocalExecutor(0, "cpu")
+    )
+    bags = {task: result.board.info.cohort.bags for task, result in study.results.items()}
+    assert bags == {
+        **{"table-gene0": 28, "table-gene1": 28, "table-gene0-2": 24, "table-gene1-2": 24},
+        **{"table-gene2": 28, "bags": 24, "bags-2": 30},
+    }
+    assert [result.folder.name for result in study.results.values()] == list(bags)
+
+
+def test_any_sheet_and_columns_give_names_that_a_command_takes(sheet):
+    columns = ["分型", "分期", "ER (a)", "er [a]"]
+    suite = bench.Suite.from_files("uni", "clinical (1).csv", label_column=columns)
+    names = [each.name for each, _ in boards_of([suite], None).values()]
+    assert names == [f"clinical-1-{end}" for end in ("分型", "分期", "ER-a", "er-a-2")]
+    for name in names:
+        check_name(name)
+
+
+@pytest.mark.parametrize("verb", ["run", "run --dry-run", "sweep --pooler mean --param train.lr"])
+def test_an_error_names_its_target_and_its_encoder(sheet, tmp_path, capsys, verb):
+    sheet.assign(rare=["MUT"] + ["WT"] * 29).to_csv("sheet.csv", index=False)
+    words = f"{verb} --labels sheet.csv --label-column rare gene0 {LOCAL} --features uni=uni"
+    assert main(words.split()) == 2
+    assert "Error: rare: The training set" in capsys.readouterr().err
+    (tmp_path / "conch/s9.npy").unlink()
+    assert main(f"{words} conch=conch".split()) == 2
+    assert "With the features of conch: 1 slide with no feature file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('suites = ["fox"]\n[train]\nlr = 0.1', "takes no 'train'"),
+        ('suites = "fox"', "must be a list"),
+        ("suites = [1]", "must be a list"),
+    ],
+)
+def test_a_group_is_a_list_of_suites_and_no_more(tmp_path, text, message):
+    (tmp_path / "paper.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        bench.run_study(tmp_path / "paper.toml")
+
+
+def test_an_encoders_name_is_never_given_to_another(sheet):
+    words = "--label-column gene0 --drop --poolers mean"
+    assert command(f"--features uni=uni {words}") == 0
+    with pytest.raises(InputError, match="from the encoder virchow"):
+        bench.predict("sheet", "mean", "virchow=uni")
+    assert len(bench.predict("sheet", "mean", {"uni": "uni"}).slides) == 30
+
+    assert command(f"--features uni=uni conch=conch --encoder uni {words} --name both") == 0
+    encoders = bench.rewrite("leaderboards/both").board.info.cohort.encoders
+    assert [features.encoder for features in encoders.values()] == ["uni", "conch"]
+
+
 def test_encoders_share_slides_and_splits_and_score_as_alone(sheet, tmp_path):
     def run_on(features, **more):
         suite = bench.Suite.from_files(features, sheet, label_column="gene0", drop=True)
@@ -114,6 +196,12 @@ def test_encoders_share_slides_and_splits_and_score_as_alone(sheet, tmp_path):
             "--features uni --time-column gene0 gene1 --event-column gene2 gene3 gene4",
             "for each time",
         ),
+        ("--features uni --time-column gene0 gene1 --event-column gene2", "for each time"),
+        (
+            "--features a=uni b=uni --label-column gene0 --test-features uni --test-labels new.csv",
+            "--test-features a=DIR b=DIR",
+        ),
+        ("--features uni --label-column gene0 --poolers mean:lr=3", "Did you mean 'train.lr'"),
         ("--features uni --label-column gene0 --poolers mean:split.folds=3", "judged alike"),
         (
             "--features uni --label-column gene0 --poolers mean:train.rl=3",

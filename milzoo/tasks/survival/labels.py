@@ -56,7 +56,7 @@ class SurvivalReader(LabelReader):
             raise InputError(f"{self.subject('time')} holds only 0 and 1, so these are not times.")
         if zeros := int(np.sum(array[:, 0] == 0)):
             notes.append(f"Kept {counted(zeros, 'bag')} with a time of 0.")
-        return Survival(target=self.columns["time"]), array
+        return Survival(target=", ".join(filter(None, self.columns.values()))), array
 
     @property
     def _role(self) -> str:

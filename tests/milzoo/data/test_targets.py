@@ -25,7 +25,7 @@ def test_survival_has_a_bag_for_each_patient(load, more):
     labels = more(days=TIMES, dead=EVENTS, censorship=[1 - event for event in EVENTS])
     cohort = load(labels=labels, **SURVIVAL)
     assert cohort.labels.tolist() == [[0, 0], [10, 1], [20, 0], [30, 1], [40, 0], [50, 1]]
-    assert (cohort.task.target, cohort.notes) == ("days", ("Kept 1 bag with a time of 0.",))
+    assert (cohort.task.target, cohort.notes) == ("days, dead", ("Kept 1 bag with a time of 0.",))
     roles = {"slide": "slide_id", "time": "days", "event": "dead", "patient": "case_id"}
     assert cohort.columns == roles
     reverse = load(labels=labels, time_column="days", censored_column="censorship")
