@@ -96,11 +96,13 @@ class Row(BaseModel):
         code: The identity of the code that trained it. Rows of the first release have none.
         outdated: Whether that differs from the code that last ran on this board. If so, the row
             is neither ranked nor tested.
+        source: The hash of a plugin's files. Unlike `code`, it is the same on every cohort.
     """
 
     skipped: str | None = None
     features: str = ""
     code: str = ""
+    source: str = ""
     outdated: bool = False
     environments: list[dict[str, str]] = []
 

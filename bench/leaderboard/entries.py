@@ -67,7 +67,10 @@ def enter(experiment: Experiment, info: BoardInfo, entries: Entries, folder: Pat
         before, code = info.rows.get(entrant.row), experiment.code(entrant)
         if environments or before is None or before.code != code:
             info.rows[entrant.row] = Row(
-                features=entrant.features, code=code, environments=environments
+                features=entrant.features,
+                code=code,
+                source=entrant.file_source,
+                environments=environments,
             )
     for entrant, reason in entries.skipped.items():
         info.rows[entrant.row] = Row(skipped=reason, features=entrant.features)

@@ -1,5 +1,6 @@
 """Poolers x tasks: several boards in one table, with mean ranks and their tests."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -177,7 +178,12 @@ class Overview:
             lines.append(
                 "A pooler stands for its row without options, or else the first that was entered."
             )
-        if unranked := self.order[len(self.mean_ranks) :]:
+        if self._edited:
+            lines.append(
+                f"Edited between tasks, and so without a mean rank: {listed(self._edited, 8)}. "
+                "Run all tasks again."
+            )
+        if unranked := [r for r in self.order[len(self.mean_ranks) :] if r not in self._edited]:
             lines.append(
                 f"Without a score on every task, and so without a mean rank: {listed(unranked, 8)}."
             )
@@ -212,7 +218,18 @@ class Overview:
     def _ranks(self) -> pd.DataFrame:
         """(rows, tasks). Tied rows share their ranks."""
         poolers = self._losses.loc[[not is_control(row) for row in self._losses.index]]
-        return self._losses.loc[:, poolers.notna().any()].dropna().rank().dropna(how="all")
+        losses = self._losses.loc[:, poolers.notna().any()].drop(self._edited)
+        return losses.dropna().rank().dropna(how="all")
+
+    @cached_property
+    def _edited(self) -> list[str]:
+        """The plugins' rows whose scores on different tasks come from different code."""
+        sources: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for task, board in self.boards.items():
+            for name, row in self._rows[task].items():
+                if row in board.info.rows and pd.notna(self.scores[task][name]):
+                    sources[name, row].add(board.info.rows[row].source)
+        return sorted({name for (name, _), found in sources.items() if len(found - {""}) > 1})
 
     @property
     def _overlaps(self) -> list[tuple[str, str]]:

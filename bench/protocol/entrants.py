@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bench.protocol.settings import Settings, is_setting, must_be_shared
-from bench.protocol.sources import plugin_digest
+from bench.protocol.sources import is_importable, plugin_digest
 from milzoo.errors import InputError
 from milzoo.options import format_spec, option_parameters, parse_spec, resolve_options
 from milzoo.pooler import Pooler
@@ -62,6 +62,11 @@ class Entrant:
     def spec(self) -> str:
         """The label with the pooler's own options only, as `milzoo.create_pooler` takes it."""
         return format_spec(self.name, {k: v for k, v in self.written.items() if k in self.options})
+
+    @property
+    def file_source(self) -> str:
+        """`source` for a plugin in a file. That of a notebook's may differ from run to run."""
+        return self.source if is_importable(self.cls) else ""
 
     @property
     def shuffle_coords(self) -> bool:

@@ -13,7 +13,6 @@ from torch import Tensor
 from bench.protocol.entrants import Entrant
 from bench.protocol.models import build_model
 from bench.protocol.settings import ModelSettings
-from bench.protocol.sources import is_importable
 from bench.training.checkpoints import serialise
 from bench.training.history import Score
 from bench.trials.identity import made_up_bags
@@ -95,7 +94,7 @@ def dump_model(model: Model, trial: Trial, task: Task, epochs: int) -> bytes:
             "classes": task.tile_columns,
             "pitch": store.pitch,
             "task": task,
-            "source": entrant.source if is_importable(entrant.cls) else "",
+            "source": entrant.file_source,
             "epochs": epochs,
             "example": example,
         }

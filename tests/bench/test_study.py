@@ -154,6 +154,22 @@ def test_a_group_is_a_list_of_suites_and_no_more(tmp_path, text, message):
         bench.run_study(tmp_path / "paper.toml")
 
 
+@pytest.mark.usefixtures("own_registry")
+def test_a_summary_does_not_rank_two_versions_of_a_plugin_as_one(sheet, tmp_path):
+    def mean_ranks(body, targets):
+        code = f"import milzoo\n@milzoo.register_pooler('ours')\ndef ours(tiles): return {body}"
+        (tmp_path / "edited.py").write_text(code)
+        words = f"--features uni --plugin edited.py --poolers ours mean --label-column {targets}"
+        assert command(words) == 0
+        return pd.read_csv("leaderboards/sheet/summary.csv", index_col="pooler").mean_rank
+
+    assert mean_ranks("tiles.sum(0)", "gene0 gene1").notna().all()
+    ranks = mean_ranks("tiles.amin(0)", "gene0 --skip-unlabelled --name sheet-gene0")
+    assert list(ranks.index[ranks.isna()]) == ["ours"]
+    assert "Edited between tasks" in (tmp_path / "leaderboards/sheet/summary.md").read_text()
+    assert mean_ranks("tiles.amin(0)", "gene0 gene1").notna().all()
+
+
 def test_an_encoders_name_is_never_given_to_another(sheet):
     words = "--label-column gene0 --drop --poolers mean"
     assert command(f"--features uni=uni {words}") == 0
