@@ -30,8 +30,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.output.progress import track
     from bench.prediction.heatmaps import Heatmaps
+    from milzoo.progress import track
     from milzoo.slides.collection import by_id
 
     slides = list(by_id(prepare.slides(arguments)).values())

@@ -96,7 +96,7 @@ def device(arguments: Namespace) -> str:
 
 
 def execute(arguments: Namespace) -> int:
-    from bench.output.progress import track
+    from milzoo.progress import track
     from milzoo.slides.prepare import check_slides, prepare_slides
 
     settings, to = preparation(arguments, {}), arguments.to

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.download.remote import Remote
 from bench.download.server import Server
 from bench.download.transfer import fetch, note_failure, resumable_bytes
-from bench.output.progress import track
+from milzoo.progress import track
 
 _MEGABYTE = 10**6
 

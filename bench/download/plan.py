@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.download.remote import Remote
 from bench.download.transfer import checksum_matches, resumable_bytes
-from bench.output.progress import track
+from milzoo.progress import track
 from milzoo.slides.prepare import find_slides
 
 

@@ -11,10 +11,10 @@ from bench.download.plan import DownloadPlan, make_plan
 from bench.download.remote import Remote, partial
 from bench.download.server import Server
 from bench.download.transfer import checksum_matches, fetch, note_failure, resumable_bytes
-from bench.output.progress import track
 from milzoo.data.ids import slide_id
 from milzoo.errors import InputError
 from milzoo.prefetch import prefetch
+from milzoo.progress import track
 from milzoo.slides.prepare import check_folder, is_prepared, prepare_slides
 from milzoo.slides.settings import Preparation
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.executors.base import Executor
-from bench.output.progress import track
 from bench.trials.records import Record
 from bench.trials.trial import Trial
+from milzoo.progress import track
 
 
 def missing(trials: Iterable[Trial]) -> list[Trial]:

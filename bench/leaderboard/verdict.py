@@ -139,7 +139,7 @@ def _reach(board: Board, ranked: pd.DataFrame) -> str:
     smallest, repeats = 10**-decimals, 2 * len(info.design.test_sets)
     text = f"A gap below about {cells.number(max(now, smallest), decimals)} could be missed"
     if now >= 1 and info.metric not in ("cross_entropy", "mae", "rmse", "r2"):
-        text = "A gap of any size could be missed"
+        return "A gap of any size could be missed: it takes more trials or patients to see one."
     if pd.isna(later):
         return f"{text}, and split.repeats={repeats} would show whether more seeds help."
     then = cells.number(max(later, smallest), decimals)

@@ -89,7 +89,7 @@ def not_ranked(board: Board, summary: pd.DataFrame) -> list[str]:
     for row in summary[summary.kind == "incomplete"].to_dict("records"):
         lines.append(
             f"{row['pooler']} is not ranked or tested: its {metric_name(info.metric)} comes from "
-            f"only {row[f'{info.metric}_n']} of {counted(splits, 'split')}."
+            f"{row[f'{info.metric}_n']} of {counted(splits, 'split')}."
         )
     for (pooler, error), failed in trials[trials.status != "ok"].groupby(["pooler", "error"]):
         lines.append(f"{pooler} failed in {counted(len(failed), 'trial')}: {error}")

@@ -1,1 +1,1 @@
-"""Text for people: the terminal, progress bars, and tables as Markdown, LaTeX and CSV."""
+"""Text for people: the terminal, and tables as Markdown, LaTeX and CSV."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.output.progress import track
 from milzoo.errors import InputError
+from milzoo.progress import track
 
 URL = "https://github.com"
 _BATCH = 500  # files. Git cannot resume a transfer, so a broken one loses no more than these.

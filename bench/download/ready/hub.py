@@ -16,8 +16,8 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars  # type: ignore[attr-defined]
 
 from bench.download.remote import is_safe
-from bench.output.progress import track
 from milzoo.errors import InputError
+from milzoo.progress import track
 
 _TRANSFERS = 4
 

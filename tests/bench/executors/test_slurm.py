@@ -81,15 +81,15 @@ def queue(*options):
 def test_a_later_command_collects_what_the_local_executor_would_give(cluster, project, performed):
     (project.folder / "raise").touch()
     poolers = ("--poolers", "unruly", "median", "flow-mil")
-    options = (*poolers, *ON_SLURM, "--jobs", 3, "--partition", "closed", "--detach")
+    options = (*poolers, *ON_SLURM, "--partition", "closed", "--detach")
     for _ in range(2):
-        assert project.run("far out", *options) == 3
+        assert project.run("far out", *options, "--jobs", 3) == 3
         # The cluster allows two tasks to an array.
         assert [job.partition("_")[2] for job in queue("--sort=i")] == ["0", "1", ""]
     for job in queue():
         ask("scontrol", "update", f"JobId={job}", "Partition=main")
     wait_for(lambda: not queue())
-    assert project.run("far out", *options) == 1
+    assert project.run("far out", *options, "--jobs", 3) == 1
     assert not performed
     assert [path.name for path in project.folder.glob("far out/runs/study/slurm/*")] == ["lock"]
     assert project.run("here", *poolers, *LOCAL) == 1

@@ -120,7 +120,7 @@ def test_only_complete_and_current_rows_are_ranked(tmp_path, fault):
         assert "earlier code made it: odd:k=3" in notes
         assert "python -m bench run --suite my.toml --poolers odd:k=3" in notes
     else:
-        assert "odd:k=3 is not ranked or tested: its AUC comes from only 14 of 15 splits" in notes
+        assert "odd:k=3 is not ranked or tested: its AUC comes from 14 of 15 splits" in notes
 
 
 def test_no_mark_without_a_test(tmp_path):
