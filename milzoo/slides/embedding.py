@@ -46,6 +46,7 @@ def embed_slides(
 ) -> Iterator[Outcome]:
     encoder = _encoder(settings.model_dump_json(), repr(settings.identity()), device)
     threads, images = reader_threads(), dict[Path, SlideImage]()
+    spare: list[Tensor] = []  # batches are used again, since new memory is slow to touch
 
     def tile(path: Path) -> _TiledSlide:
         image = images[path] = SlideImage(path, in_bulk=True)
@@ -53,13 +54,20 @@ def embed_slides(
         return _TiledSlide(image, tiling, image.squares(tiling.coords, tiling.side, encoder.tile))
 
     def read(batch: _Batch) -> Tensor:
-        read_tile, tiles = batch.slide.result().read_tile, encoder.empty_batch(len(batch.tiles))
-        for place, number in zip(tiles.numpy(), batch.tiles, strict=True):
+        read_tile = batch.slide.result().read_tile
+        try:
+            tiles = spare.pop()
+        except IndexError:
+            tiles = encoder.empty_batch(encoder.batch)
+        for place, number in zip(tiles.numpy(), batch.tiles, strict=False):
             place[:] = encoder.recipe.resized(read_tile(number))
         return tiles
 
-    def encode(batch: tuple[_Batch, Future[Tensor]]) -> NDArray[np.float32]:
-        return encoder(batch[1].result())
+    def encode(item: tuple[_Batch, Future[Tensor]]) -> NDArray[np.float32]:
+        batch, tiles = item[0], item[1].result()
+        features = encoder(tiles[: len(batch.tiles)])
+        spare.append(tiles)
+        return features
 
     def close(paths: Iterable[Path]) -> None:
         for path in paths:
