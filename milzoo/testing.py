@@ -33,7 +33,7 @@ class Case:
     num_classes: int = 2
     coords: bool = True
     task: str = "classification"
-    _findings: dict[str, probe.Findings] = field(default_factory=dict, init=False, compare=False)
+    _traits: dict[str, probe.ModelTraits] = field(default_factory=dict, init=False, compare=False)
 
     def pooler(self, training: bool = False) -> Pooler:
         """The pooler, nudged off its initial weights, which can hide a fault behind zeros."""
@@ -80,7 +80,7 @@ class Case:
         return None
 
     def _build(self) -> Pooler:
-        with probe.reusing(self._findings):  # The checks build a model a dozen times.
+        with probe.reusing(self._traits):  # The checks build a model a dozen times.
             pooler = create_pooler(self.spec, self.in_features, self.num_classes)
         pooler.task = self.task
         return pooler

@@ -47,7 +47,7 @@ class Setup:
         return Setup(self.device, bag_by_bag=self.bag_by_bag)
 
 
-class Outcome(NamedTuple):
+class AttemptResult(NamedTuple):
     """
     Attributes:
         status: `done` or `failed` if there is a record. `taken` if another command has the trial.
@@ -59,16 +59,16 @@ class Outcome(NamedTuple):
     cause: str = ""
 
 
-def attempt(trial: Trial, lane: Lane, wait: bool, final: bool = True) -> Outcome:
+def attempt(trial: Trial, lane: Lane, wait: bool, final: bool = True) -> AttemptResult:
     """Run a trial unless it is done. Only a `final` attempt records a failure.
 
     With `wait`, a trial that another command has is waited for.
     """
     try:
         with _claim(trial, wait) as to_do:
-            return _run(trial, lane, final) if to_do else Outcome("done")
+            return _run(trial, lane, final) if to_do else AttemptResult("done")
     except Timeout:
-        return Outcome("taken")
+        return AttemptResult("taken")
 
 
 def record_failure(trial: Trial, cause: str) -> None:
@@ -88,13 +88,13 @@ def serve(connection: Connection, pickled_setup: bytes) -> None:
         while True:
             with receiving:
                 key, path, pickled, wait = connection.recv()
-            result: Outcome | Exception
+            result: AttemptResult | Exception
             with lane.turn():
                 sys.path[:] = path  # A plugin may have been added to it.
                 try:
                     trial = pickle.loads(pickled)
                 except Exception as error:
-                    result = Outcome("unreadable", f"{type(error).__name__}: {error}")
+                    result = AttemptResult("unreadable", f"{type(error).__name__}: {error}")
                 else:
                     try:
                         result = attempt(trial, lane, wait, final)
@@ -124,24 +124,24 @@ def _exit(crash: threading.ExceptHookArgs) -> None:
     os._exit(1)
 
 
-def _run(trial: Trial, lane: Lane, final: bool) -> Outcome:
+def _run(trial: Trial, lane: Lane, final: bool) -> AttemptResult:
     records = trial.records
     try:
         record, weights = run_trial(trial, lane, records.checkpoint_file(trial.key))
     except ReplayError as error:
         records.checkpoint_file(trial.key).unlink(missing_ok=True)  # It may hold wrong steps.
-        return Outcome("not replayable", str(error))
+        return AttemptResult("not replayable", str(error))
     except SystemExit as exit_:
         record = trial.failure(f"its code called sys.exit({exit_.code!r})")
     except Exception as error:
         record = trial.failure(describe_error(error), traceback.format_exc())
         if not final and not isinstance(error, FloatingPointError):
-            return Outcome("unsure", record.error.strip().partition("\n")[0])
+            return AttemptResult("unsure", record.error.strip().partition("\n")[0])
     else:
         records.write(record, weights)
-        return Outcome("done")
+        return AttemptResult("done")
     records.write(record)
-    return Outcome("failed")
+    return AttemptResult("failed")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 
 import cloudpickle
 
-from bench.executors.attempts import Outcome, Setup, record_failure
+from bench.executors.attempts import AttemptResult, Setup, record_failure
 from bench.executors.workers import Worker
 from bench.trials.trial import Trial
 
@@ -92,7 +92,7 @@ class Scheduler:
             return False
         return True
 
-    def _answered(self, slot: Slot, trial: Trial, outcome: Outcome) -> Iterator[Trial]:
+    def _answered(self, slot: Slot, trial: Trial, outcome: AttemptResult) -> Iterator[Trial]:
         status, row = outcome.status, trial.entrant.row
         slot.spoiled |= status in ("unsure", "not replayable", "unreadable") or (
             status == "failed" and slot.setup.device.type == "cuda"

@@ -24,7 +24,7 @@ _RANDOM_WEIGHTS = 16
 
 
 @dataclass(frozen=True)
-class Findings:
+class ModelTraits:
     """
     Attributes:
         outputs: By the value of `model.training`, on which they may depend.
@@ -36,7 +36,7 @@ class Findings:
     fewest_tiles: dict[bool, int]
 
 
-known_findings: ContextVar[dict[str, Findings]] = ContextVar("known_findings")
+known_traits: ContextVar[dict[str, ModelTraits]] = ContextVar("known_traits")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Probe:
     in_features: int
     num_classes: int
 
-    def run(self, needs_coords: bool) -> Findings:
+    def run(self, needs_coords: bool) -> ModelTraits:
         inputs, tiles, evaluation = self._working_call(Inputs.of(self.forward, needs_coords))
         bag = made_up_bag(tiles, self.in_features)
         if "mask" in inputs.arguments:
@@ -70,7 +70,7 @@ class Probe:
             mode: replace(found, activation=activation_of(self._samples(inputs, found, bag, mode)))
             for mode, found in modes
         }
-        return Findings(inputs, outputs, fewest)
+        return ModelTraits(inputs, outputs, fewest)
 
     def _working_call(self, inputs: Inputs) -> tuple[Inputs, int, Outputs]:
         """The first way to call it that gives logits, and the size of the bag that it took."""
@@ -155,13 +155,13 @@ class Probe:
 
 
 @contextmanager
-def reusing(findings: dict[str, Findings]) -> Iterator[None]:
-    """Meanwhile, probe a model only if it is not in `findings` yet."""
-    token = known_findings.set(findings)
+def reusing(traits: dict[str, ModelTraits]) -> Iterator[None]:
+    """Meanwhile, probe a model only if it is not in `traits` yet."""
+    token = known_traits.set(traits)
     try:
         yield
     finally:
-        known_findings.reset(token)
+        known_traits.reset(token)
 
 
 def made_up_bag(tiles: int, width: int) -> Bags:

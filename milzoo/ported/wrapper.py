@@ -18,7 +18,7 @@ from milzoo.bags import Bags
 from milzoo.errors import InputError, counted
 from milzoo.pooler import CohortShape, Pooled, Pooler, Targets
 from milzoo.ported.outputs import tensors_in
-from milzoo.ported.probe import Probe, known_findings, made_up_bag
+from milzoo.ported.probe import Probe, known_traits, made_up_bag
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class PortedModel(Pooler):
             self.model.state_dict(keep_vars=True).values()
         ):
             spare, self.model = deepcopy(spare), deepcopy(self.model)
-        known = known_findings.get({})
+        known = known_traits.get({})
         if (key := f"{name} {in_features} {num_classes}") not in known:
             probe = Probe(spare.cpu(), self._bound(spare), loss, in_features, num_classes)
             try:
@@ -67,7 +67,7 @@ class PortedModel(Pooler):
                     known[key] = probe.run(self.needs_coords)
             except InputError as error:
                 raise InputError(f"'{name}' cannot be run. {error}") from error
-        self.findings = found = known[key]
+        self.traits = found = known[key]
         self.needs_coords = found.inputs.needs_coords  # type: ignore[misc]
         self.model.cpu()
         if any(map(nn.parameter.is_lazy, self.model.parameters())):
@@ -79,7 +79,7 @@ class PortedModel(Pooler):
     def forward(self, bags: Bags) -> Pooled:
         if reason := self._misfit():
             raise InputError(f"'{self.name}' {reason}.")
-        found = self.findings
+        found = self.traits
         outputs = found.outputs[self.training]
         returned, each_logits, each_scores = [], [], []
         for bag in bags:
@@ -100,15 +100,15 @@ class PortedModel(Pooler):
     def losses(self, pooled: Pooled, targets: Targets) -> dict[str, Tensor]:
         assert isinstance(pooled, _Pooled)
         totals: dict[str, Tensor] = {}
-        if self._loss is None and not self.findings.outputs[True].losses:
+        if self._loss is None and not self.traits.outputs[True].losses:
             return totals
         for output, own in zip(pooled.returned, targets, strict=True):
             tensors = tensors_in(output)
             terms = {
-                key: tensors[key] for key in self.findings.outputs[True].losses if key in tensors
+                key: tensors[key] for key in self.traits.outputs[True].losses if key in tensors
             }
             if self._loss:
-                own.bags = _repeated(own.bags, self.findings.fewest_tiles[True])
+                own.bags = _repeated(own.bags, self.traits.fewest_tiles[True])
                 with self._running(own.bags):
                     terms = {"loss": torch.as_tensor(self._loss(self.model, output, own))}
             for key, term in terms.items():
@@ -123,7 +123,7 @@ class PortedModel(Pooler):
 
     def describe(self) -> dict[str, str]:
         """What was found out about the model, for its author to confirm."""
-        found = self.findings
+        found = self.traits
         inputs, outputs = found.inputs, found.outputs[False]
         tiles = f"({'1, ' * inputs.batched}tiles, {self.in_features})"
         ending = f", after a {outputs.activation}" if outputs.activation else ""
@@ -140,7 +140,7 @@ class PortedModel(Pooler):
     def _misfit(self) -> str | None:
         """Why its outputs cannot serve this task."""
         one_will_do = self.task != "classification" or self.num_classes == 2
-        for outputs in self.findings.outputs.values():
+        for outputs in self.traits.outputs.values():
             if outputs.count != self.num_classes and not (outputs.count == 1 and one_will_do):
                 given = counted(outputs.count, "logit")
                 return f"gives {given}, and this task needs {self.num_classes}"
@@ -162,7 +162,7 @@ class PortedModel(Pooler):
     @contextmanager
     def _running(self, bag: Bags) -> Iterator[None]:
         """Seeds for the model's random numbers, and full precision for its probabilities."""
-        device, found = bag.features.device, self.findings
+        device, found = bag.features.device, self.traits
         with ExitStack() as stack:
             if self.replayable:
                 pass  # It uses only torch's random numbers, in training, and a graph cannot reseed.
