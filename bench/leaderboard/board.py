@@ -281,7 +281,11 @@ def with_bare_poolers(table: pd.DataFrame) -> pd.DataFrame:
 def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """One order and one set of types, so that equal trials make an equal file."""
     whole = trials.columns.intersection(["classes_present", "epochs", "best_epoch", "parameters"])
-    trials = trials.replace({"": np.nan}).astype(dict.fromkeys(whole, "Int64"))
+    texts = {
+        column: trials[column].map(lambda text: text or np.nan).astype(trials[column].dtype)
+        for column in trials.columns.intersection(["chosen", "error"])
+    }
+    trials = trials.assign(**texts).astype(dict.fromkeys(whole, "Int64"))
     first = ["pooler", "features", "repeat", "fold", "seed", "status", *TITLES]
     first = [column for column in first if column in trials]
     last = [column for column in ("chosen", "key", "error") if column in trials]

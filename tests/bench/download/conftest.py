@@ -33,7 +33,7 @@ def service(monkeypatch):
         monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
         monkeypatch.setattr(server_module, "WAITS", (0, 0, 0))
         # Nothing here speaks TLS, and reading the certificates would be most of each test's time.
-        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_: None)
+        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
         Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
