@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -45,7 +46,7 @@ def track(
         disable=not (console.is_terminal or console.is_jupyter),
     )
     start = logged = time.monotonic()
-    with progress:
+    with nullcontext() if progress.disable else progress:  # Older rich would print an empty line.
         task = progress.add_task(title, total=total)
         for done, item in enumerate(items, 1):
             progress.advance(task)

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 import bench
 from bench.trials.records import Records
@@ -62,7 +63,7 @@ def test_a_newer_format_is_refused(stored):
     for file in (record, board):
         file.write_text(file.read_text().replace('"format": 1', '"format": 99', 1))
     weights = record.with_suffix(".safetensors")
-    safetensors.torch.save_file({}, weights, {"milzoo": "99 {}"})
+    safetensors.torch.save_file({"weight": torch.zeros(1)}, weights, {"milzoo": "99 {}"})
     with h5py.File(stored / "features/s0.h5", "r+") as file:
         file.attrs["milzoo"] = json.dumps({"format": 99})
     for open_it in [

@@ -28,6 +28,7 @@ FORMAT = 2
 """A board of one encoder and classes is still written as format 1."""
 
 _TEXT_COLUMNS = ("pooler", "features", "status", "chosen", "key", "error")
+_SPLIT_COLUMNS = ("repeat", "fold", "seed")
 
 
 class FeatureInfo(BaseModel):
@@ -260,11 +261,12 @@ class Board:
 
 
 def read_trials(path: Path) -> pd.DataFrame:
-    trials = pd.read_csv(
-        path, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False, na_values=[""]
-    )
+    # Read as text, because pandas before 3.1 gets the last digit of some numbers wrong.
+    trials = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
     if lost := {"pooler", "repeat", "fold", "status", "key", "error"}.difference(trials):
         raise ValueError(f"trials.csv lacks the columns {', '.join(sorted(lost))}")
+    numbers = trials.columns.difference(list(_TEXT_COLUMNS))
+    trials = trials.astype({n: "int64" if n in _SPLIT_COLUMNS else "float64" for n in numbers})
     if "features" in trials:
         trials["pooler"] = list(map(row_name, trials.pooler, trials.features))
     return tidy(trials)

@@ -135,7 +135,7 @@ def _reach(board: Board, ranked: pd.DataFrame) -> str:
     varying = ranked[ranked.detectable > 0]
     if varying.empty:
         return "The poolers gave the very same score in every trial, so this cannot separate them."
-    now, later = varying.detectable.median(), varying[FORECAST].median()
+    now, later = varying.detectable.median(), varying[FORECAST].dropna().median()
     smallest, repeats = 10**-decimals, 2 * len(info.design.test_sets)
     text = f"A gap below about {cells.number(max(now, smallest), decimals)} could be missed"
     if now >= 1 and info.metric not in ("cross_entropy", "mae", "rmse", "r2"):

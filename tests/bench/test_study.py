@@ -46,7 +46,7 @@ def command(words):
 
 def test_ten_targets_read_the_files_as_often_as_one_and_share_a_queue(sheet, tmp_path, monkeypatch):
     reads, queues, load, perform = Counter(), [], np.load, bench.LocalExecutor.perform
-    monkeypatch.setattr(np, "load", lambda path, **k: reads.update([path.name]) or load(path, **k))
+    monkeypatch.setattr(np, "load", lambda path, **k: reads.update([str(path)]) or load(path, **k))
     monkeypatch.setattr(
         bench.LocalExecutor, "perform", lambda *a: queues.append(len(a[1])) or perform(*a)
     )

@@ -45,8 +45,9 @@ def test_one_gap_is_a_t_test_with_a_wider_error():
 @pytest.mark.parametrize("sides", [1, 2])
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9])
 def test_the_correction_is_that_of_the_largest_of_correlated_normals(correlation, sides):
-    z, normal = 2.2, stats.multivariate_normal(cov=correlation + (1 - correlation) * np.eye(4))
-    inside = normal.cdf([z] * 4, lower_limit=[-z if sides == 2 else -9] * 4, rng=0)
+    covariance = correlation + (1 - correlation) * np.eye(4)
+    z, normal = 2.2, stats.multivariate_normal(cov=covariance, seed=0)
+    inside = normal.cdf([z] * 4, lower_limit=[-z if sides == 2 else -9] * 4)
     found = statistics.any_below(sides * stats.norm.sf(z), 4, correlation, sides)
     assert found == pytest.approx(1 - inside, abs=2e-4)
 
@@ -55,7 +56,7 @@ def test_gaps_to_one_row_agree_with_dunnetts_test():
     scores = np.random.default_rng(0).normal([[0], [0.04], [0.06], [0.08]], 1, (4, 2000))
     named = dict(zip("abcd", scores, strict=True))
     gaps = estimates_of(**named).gaps([(row, "a") for row in "bcd"])
-    expected = stats.dunnett(*scores[1:], control=scores[0], rng=0)
+    expected = stats.dunnett(*scores[1:], control=scores[0], random_state=0)
     assert [gap.p for gap in gaps] == pytest.approx(expected.pvalue, abs=0.02)
     assert [gap.low for gap in gaps] == pytest.approx(expected.confidence_interval().low, abs=0.003)
 
