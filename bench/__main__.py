@@ -8,5 +8,6 @@ if __name__ == "__main__":
     # often on the way up and once more on the way out, would add a second to each command.
     gc.set_threshold(200_000)
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # It would list its objects as leaks.
+        gc.freeze()
     sys.exit(status)

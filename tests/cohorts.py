@@ -6,6 +6,8 @@ import pytest
 import bench
 from bench.experiment import Experiment
 from bench.protocol.entrants import Entrant
+from milzoo.errors import InputError
+from milzoo.extras import import_extra
 
 QUICK = {
     "split.repeats": 1,
@@ -46,6 +48,14 @@ def make_trial(out, pooler, suite=None, device="cpu"):
     return experiment.trial(Entrant.parse(pooler), experiment.splits[0], out / "runs" / "bags")
 
 
+def extra_or_skip(module):
+    """An optional library may be installed, and yet not import with this version of torch."""
+    try:
+        return import_extra(module)
+    except InputError as error:
+        pytest.skip(str(error), allow_module_level=True)
+
+
 def skip_without_extra(spec):
     if library := Entrant.parse(spec).cls.library:
-        pytest.importorskip(library)
+        extra_or_skip(library)

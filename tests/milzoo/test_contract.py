@@ -4,7 +4,7 @@ import pytest
 
 import milzoo
 from milzoo import testing
-from milzoo.registry import pooler_class
+from tests.cohorts import skip_without_extra
 
 BUILT_IN = milzoo.list_poolers()
 
@@ -14,7 +14,6 @@ cases = cache(testing.cases)
 @pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_pooler_meets_the_contract(name, check):
-    if library := pooler_class(name).library:
-        pytest.importorskip(library)
+    skip_without_extra(name)
     for case in cases(name):
         check(case)

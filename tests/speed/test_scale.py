@@ -128,8 +128,8 @@ def large_bags(request, tmp_path_factory):
 @pytest.mark.parametrize("pooler", milzoo.list_poolers())
 def test_one_large_bag(measure, large_bags, tmp_path, pooler):
     entrant = Entrant.parse(pooler)
-    if pooler == "wikg" or runs_outside_code(entrant.cls):
-        pytest.skip("WiKG compares all pairs of tiles, and an adapter's cost is its library's")
+    if pooler in ("rrt-mil", "wikg") or runs_outside_code(entrant.cls):
+        pytest.skip("These two take quadratic time, and an adapter's cost is its library's")
     assert large_bags.obstacle(entrant) is None
     measure(one_trial, large_bags.trial(entrant, large_bags.splits[0], tmp_path))
 

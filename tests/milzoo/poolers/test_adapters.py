@@ -9,18 +9,19 @@ import torch
 import milzoo
 from milzoo import InputError, testing
 from milzoo.poolers.pyg import tile_edges
+from tests.cohorts import extra_or_skip
 
 WIDTH = 8
 
 
 @pytest.fixture
 def pyg():
-    return pytest.importorskip("torch_geometric")
+    return extra_or_skip("torch_geometric")
 
 
 @pytest.fixture
 def torchmil():
-    return pytest.importorskip("torchmil")
+    return extra_or_skip("torchmil")
 
 
 def test_a_pyg_batch_comes_apart_into_the_bags(pyg):

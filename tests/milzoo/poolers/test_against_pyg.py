@@ -1,14 +1,14 @@
 """The graph poolers against the same networks built from PyTorch Geometric's layers."""
 
-import pytest
 import torch
 from torch.nn import functional as F
 
 import milzoo
+from tests.cohorts import extra_or_skip
 from tests.milzoo.poolers import plain
 from tests.milzoo.poolers.examples import WIDTH, assert_same_with_gradients, make_bags, make_pooler
 
-gnn = pytest.importorskip("torch_geometric.nn")
+gnn = extra_or_skip("torch_geometric.nn")
 
 
 def adjacency(bag):
