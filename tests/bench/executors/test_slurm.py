@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import bench
@@ -76,6 +77,20 @@ def ask(*command):
 
 def queue(*options):
     return ask("squeue", "--noheader", "--array", "--format=%i", *options)
+
+
+@pytest.mark.parametrize(
+    "target", ["--time-column days --event-column died", "--label-column days --task regression"]
+)
+def test_survival_and_regression_give_what_they_do_here(cluster, project, target):
+    table = pd.read_csv(project.folder / "study.csv")
+    patient = pd.factorize(table.case_id)[0]
+    table = table.assign(days=100 + 7 * patient, died=(patient % 4 > 0).astype(int))
+    table.to_csv(project.folder / "study.csv", index=False)
+    options = ("--poolers", "attention", *target.split())
+    assert project.run("far", *options, *ON_SLURM, "--jobs", 1) == 0
+    assert project.run("here", *options, *LOCAL) == 0
+    assert project.results("far") == project.results("here")
 
 
 def test_a_later_command_collects_what_the_local_executor_would_give(cluster, project, performed):
