@@ -11,7 +11,7 @@ from bench.leaderboard.statistics import Estimates
 from bench.leaderboard.uncertainty import by_split, estimate
 from bench.protocol.entrants import row_name
 from bench.trials.controls import CHANCE, LINEAR_PROBE, is_control
-from milzoo.tasks import LOWER_IS_BETTER, TITLES, as_loss
+from milzoo.tasks import LOWER_IS_BETTER, TITLES, as_loss, limits_of
 
 KINDS = ["pooler", "control", "incomplete", "outdated", "not applicable"]
 """The kinds of row, in the order of a table. Only the first is ranked."""
@@ -20,13 +20,6 @@ COSTS = ["parameters", "train_seconds", "tiles_per_second"]
 COMPARISON = ["difference", "interval_low", "interval_high", "p", "detectable"]
 PROBE = ["probe_difference", "probe_low", "probe_high", "probe_p"]
 FORECAST = "detectable_with_twice_the_repeats"
-
-_LIMITS = {
-    **dict.fromkeys(["cross_entropy", "mae", "rmse"], (0, np.inf)),
-    **dict.fromkeys(["kappa", "spearman"], (-1.0, 1.0)),
-    "r2": (-np.inf, 1),
-}
-"""The values that a metric can take. All others lie from 0 to 1."""
 
 _SHARES_BY_CLASS = ("balanced_accuracy", "recall")
 """A rare class without one mistake adds no variance to these, though it says little."""
@@ -144,7 +137,7 @@ def _conclusions(board: Board) -> pd.DataFrame:
     for pooler in poolers:
         lines[pooler] = {"rank": ranks[pooler], "reference": reference}
     if estimates := estimate(board, rows):
-        limits, patients = _LIMITS.get(info.metric, (0, 1)), _effective_patients(board)
+        limits, patients = limits_of(info.metric), _effective_patients(board)
         for row in estimates.rows:
             low, high = estimates.interval(row, limits, patients, info.metric in _SHARES_BY_CLASS)
             lines[row] |= {"score_low": low, "score_high": high}

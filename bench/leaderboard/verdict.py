@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from bench.leaderboard import cells
@@ -13,6 +14,7 @@ from bench.leaderboard.tables import decimals_of, metric_name
 from bench.protocol.entrants import row_name
 from bench.trials.controls import CHANCE, LINEAR_PROBE
 from milzoo.errors import counted, some
+from milzoo.tasks import limits_of
 
 _WORTH_THE_TIME = 0.8
 """Twice the repeats are advised if they bring the gap that could be missed down to this share."""
@@ -138,7 +140,7 @@ def _reach(board: Board, ranked: pd.DataFrame) -> str:
     now, later = varying.detectable.median(), varying[FORECAST].dropna().median()
     smallest, repeats = 10**-decimals, 2 * len(info.design.test_sets)
     text = f"A gap below about {cells.number(max(now, smallest), decimals)} could be missed"
-    if now >= 1 and info.metric not in ("cross_entropy", "mae", "rmse", "r2"):
+    if now >= 1 and np.isfinite(limits_of(info.metric)).all():
         return "A gap of any size could be missed: it takes more trials or patients to see one."
     if pd.isna(later):
         return f"{text}, and split.repeats={repeats} would show whether more seeds help."

@@ -19,6 +19,7 @@ __all__ = [
     "Survival",
     "Task",
     "as_loss",
+    "limits_of",
 ]
 
 AnyTask: TypeAlias = Annotated[Classification | Survival | Regression, Field(discriminator="kind")]
@@ -34,6 +35,11 @@ TITLES = {name: metric.title for name, metric in _METRICS.items()} | {
 """Every score that a trial can have, in the order of a table's columns."""
 
 LOWER_IS_BETTER = {"loss", *(name for name, metric in _METRICS.items() if metric.lower_is_better)}
+
+
+def limits_of(metric: str) -> tuple[float, float]:
+    """The least and the most that a score can be. The scores of tiles lie from 0 to 1."""
+    return _METRICS[metric].limits if metric in _METRICS else (0, 1)
 
 
 def as_loss(metric: str, value: float) -> float:

@@ -30,12 +30,13 @@ class Metric(NamedTuple):
     """`compute(task, labels, predictions, weights)` gives a score for each row of `weights`.
 
     The weights, (samples, bags), say how often each bag counts, so a bootstrap is a single call.
-    NaN stands for a score that is undefined.
+    NaN stands for a score that is undefined. `limits` are the least and the most that it can be.
     """
 
     title: str
     compute: Callable[[Any, Labels, Floats, Floats], Floats]
     lower_is_better: bool = False
+    limits: tuple[float, float] = (0, 1)
 
 
 class Task(BaseModel, ABC):

@@ -16,12 +16,12 @@ from milzoo.tasks.base import Floats, Indices, Labels, Metric, Task
 from milzoo.tasks.classification import metrics
 
 
-def _metric(title: str, compute: metrics.Compute, lower_is_better: bool = False) -> Metric:
+def _metric(title: str, compute: metrics.Compute, **scale: Any) -> Metric:
     def score(task: "Classification", *arrays: Any) -> Floats:
         labels, probabilities, weights = arrays
         return compute(metrics.Predictions(labels, probabilities, weights, task.averaged))
 
-    return Metric(title, score, lower_is_better)
+    return Metric(title, score, **scale)
 
 
 class Classification(Task):
@@ -41,8 +41,10 @@ class Classification(Task):
         "recall": _metric("Recall", metrics.recall),
         "f1": _metric("F1", metrics.f1),
         "auc": _metric("AUC", metrics.auc),
-        "cross_entropy": _metric("Cross-entropy", metrics.cross_entropy, lower_is_better=True),
-        "kappa": _metric("Quadratic kappa", metrics.kappa),
+        "cross_entropy": _metric(
+            "Cross-entropy", metrics.cross_entropy, lower_is_better=True, limits=(0, np.inf)
+        ),
+        "kappa": _metric("Quadratic kappa", metrics.kappa, limits=(-1, 1)),
     }
     loss_name = "cross_entropy"
     loss_title = "cross-entropy"

@@ -20,10 +20,12 @@ class Regression(Task):
     """
 
     catalogue = {
-        "spearman": Metric("Spearman correlation", metrics.spearman),
-        "r2": Metric("R²", metrics.r2),
-        "mae": Metric("Mean absolute error", metrics.mae, lower_is_better=True),
-        "rmse": Metric("Root mean squared error", metrics.rmse, lower_is_better=True),
+        "spearman": Metric("Spearman correlation", metrics.spearman, limits=(-1, 1)),
+        "r2": Metric("R²", metrics.r2, limits=(-np.inf, 1)),
+        "mae": Metric("Mean absolute error", metrics.mae, lower_is_better=True, limits=(0, np.inf)),
+        "rmse": Metric(
+            "Root mean squared error", metrics.rmse, lower_is_better=True, limits=(0, np.inf)
+        ),
     }
     loss_title = "squared error of the scaled target"
 
