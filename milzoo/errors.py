@@ -39,6 +39,11 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(every[:most]) + more
 
 
+def first_line(message: object) -> str:
+    """Of an error or another text that may run to many lines."""
+    return str(message).strip().partition("\n")[0]
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     """`1 slide`, `1,890 slides`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -23,6 +23,7 @@ from bench.training.replay import ReplayError
 from bench.training.residency import ResidentBags
 from bench.trials.running import run_trial
 from bench.trials.trial import Trial
+from milzoo.errors import first_line
 from milzoo.tracebacks import describe_error
 
 
@@ -136,7 +137,7 @@ def _run(trial: Trial, lane: Lane, final: bool) -> AttemptResult:
     except Exception as error:
         record = trial.failure(describe_error(error), traceback.format_exc())
         if not final and not isinstance(error, FloatingPointError):
-            return AttemptResult("unsure", record.error.strip().partition("\n")[0])
+            return AttemptResult("unsure", first_line(record.error))
     else:
         records.write(record, weights)
         return AttemptResult("done")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bench.training.graphs import Recorder, Replay
+from milzoo.errors import first_line
 
 MOST_GRAPHS = 4096
 """Of one model. Steps on bags of further sizes are called."""
@@ -89,8 +90,7 @@ class Replayer:
         except ReplayError:
             raise
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise ReplayError(f"{type(error).__name__}: {cause}") from error
+            raise ReplayError(f"{type(error).__name__}: {first_line(error)}") from error
 
     def _compare(self, key: Hashable, step: Step, inputs: Sequence[Tensor], constants: Any) -> Any:
         """Call the step, go back to the state before it, and replay it."""

@@ -20,6 +20,7 @@ from bench.training.loop import Trainer
 from bench.training.replay import ReplayError
 from milzoo.data.cohort import Cohort
 from milzoo.data.load import cohort_from_arrays
+from milzoo.errors import first_line
 from milzoo.model import Model
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
@@ -35,7 +36,7 @@ def replay_obstacle(entrant: Entrant, width: int = 24) -> str | None:
         try:
             step_without_values(entrant, cohort, settings)
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             return f"its step needs the values of tensors, for which a GPU must stop ({cause})"
         try:
             called, replayed = (_train(entrant, cohort, settings, on) for on in (False, True))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from milzoo.errors import InputError
+from milzoo.errors import InputError, first_line
 from milzoo.progress import track
 
 URL = "https://github.com"
@@ -69,7 +69,7 @@ def _git(clone: Path, url: str, *arguments: str) -> str:
     for code in (errno.ENOSPC, errno.EDQUOT):
         if os.strerror(code) in done.stderr:
             raise OSError(code, os.strerror(code), str(clone))
-    cause = done.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
+    cause = first_line(done.stderr).removeprefix("fatal: ")
     raise InputError(
         f"Git could not fetch from {url} ({cause}). Check the network, or name a mirror with "
         "--server. The same command goes on from here."

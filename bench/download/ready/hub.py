@@ -16,7 +16,7 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars  # type: ignore[attr-defined]
 
 from bench.download.remote import is_safe
-from milzoo.errors import InputError
+from milzoo.errors import InputError, first_line
 from milzoo.progress import track
 
 _TRANSFERS = 4
@@ -93,7 +93,7 @@ class Hub:
             full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
             if full or isinstance(error, InputError):
                 raise
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            cause = first_line(error) or type(error).__name__
             raise InputError(
                 f"Could not fetch {self.repository} from {self.server or 'the Hugging Face hub'} "
                 f"({cause}). Check the network. The same command goes on from here."
